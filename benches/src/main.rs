@@ -1,0 +1,3 @@
+//! Benchmarks beside other allocators.
+
+fn main() {}

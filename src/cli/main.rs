@@ -1,0 +1,3 @@
+//! The `numapool` command.
+
+fn main() {}

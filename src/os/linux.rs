@@ -1,0 +1,135 @@
+//! The real kernel's memory and file calls.
+
+use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ptr;
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, MAX_NODES, NodeMask};
+use crate::vocabulary::NodeId;
+
+const MPOL_MF_STRICT: c_uint = 1;
+const MPOL_MF_MOVE: c_uint = 2;
+const MADV_DONTNEED_LOCKED: c_int = 24;
+
+/// The kernel reads one bit fewer than it is told to.
+pub(super) const MAXNODE: usize = MAX_NODES + 1;
+
+pub(crate) struct Linux;
+
+// SAFETY: each method is the system call of the same meaning.
+unsafe impl Kernel for Linux {
+    fn page_size(&self) -> usize {
+        // SAFETY: reads the auxiliary vector, which always has this entry.
+        unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+    }
+
+    fn address_space_limit(&self) -> Option<usize> {
+        let (soft, _hard) = getrlimit(Resource::RLIMIT_AS).ok()?;
+        (soft != RLIM_INFINITY).then_some(soft as usize)
+    }
+
+    // Raw calls, because libc's are cancellation points and may be wrapped by code that allocates.
+    fn read(&self, path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+        // SAFETY: the path is a C string.
+        let file = Errno::result(unsafe {
+            libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)
+        })?;
+        let mut buffer = [0u8; 1024];
+        let outcome = loop {
+            // SAFETY: the kernel writes at most the buffer's length.
+            let length =
+                unsafe { libc::syscall(libc::SYS_read, file, buffer.as_mut_ptr(), buffer.len()) };
+            match Errno::result(length) {
+                Ok(0) => break Ok(()),
+                Ok(length) => sink(&buffer[..length as usize]),
+                Err(Errno::EINTR) => {}
+                Err(errno) => break Err(errno),
+            }
+        };
+        // SAFETY: the descriptor was opened above and is not used again.
+        unsafe { libc::syscall(libc::SYS_close, file) };
+        outcome
+    }
+
+    fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno> {
+        let protection = match access {
+            Access::None => libc::PROT_NONE,
+            Access::ReadWrite => libc::PROT_READ | libc::PROT_WRITE,
+        };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
+        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, protection, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(Errno::last());
+        }
+        Ok(Extent { start: start.expose_provenance(), len: bytes })
+    }
+
+    fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno> {
+        let only = |node: NodeId| NodeMask::from_iter([node.get()]);
+        // Static nodes, or a change of cpuset would renumber the mask onto other nodes.
+        let (mode, nodes) = match binding {
+            Binding::Default => (libc::MPOL_DEFAULT, NodeMask::EMPTY),
+            Binding::Prefer(node) => (libc::MPOL_PREFERRED, only(node)),
+            Binding::Bind(node) => (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, only(node)),
+            Binding::Interleave(nodes) => {
+                (libc::MPOL_INTERLEAVE | libc::MPOL_F_STATIC_NODES, nodes.clone())
+            }
+        };
+        if nodes.is_empty() && mode != libc::MPOL_DEFAULT {
+            // The kernel would take an empty preference to mean "local" and report success.
+            return Err(Errno::EINVAL);
+        }
+        let flags = match existing {
+            Existing::Ignore => 0,
+            Existing::Verify => MPOL_MF_STRICT,
+            Existing::Move => MPOL_MF_STRICT | MPOL_MF_MOVE,
+        };
+        let (start, len, mask) = (extent.start, extent.len, nodes.0.as_ptr());
+        // SAFETY: the mask holds MAXNODE - 1 bits, and placement never changes contents.
+        Errno::result(unsafe {
+            libc::syscall(libc::SYS_mbind, start, len, mode as usize, mask, MAXNODE, flags as usize)
+        })
+        .map(drop)
+    }
+
+    unsafe fn unmap(&self, extent: Extent) -> Result<(), Errno> {
+        // SAFETY: the caller owns the extent and is done with it.
+        Errno::result(unsafe { libc::munmap(extent.as_ptr().cast(), extent.len) }).map(drop)
+    }
+
+    unsafe fn make_writable(&self, extent: Extent) -> Result<(), Errno> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the mapping is the caller's, and access only widens.
+        Errno::result(unsafe { libc::mprotect(extent.as_ptr().cast(), extent.len, protection) })
+            .map(drop)
+    }
+
+    unsafe fn advise(&self, extent: Extent, advice: Advice) -> Result<(), Errno> {
+        let advice = match advice {
+            Advice::HugePages => libc::MADV_HUGEPAGE,
+            Advice::NoHugePages => libc::MADV_NOHUGEPAGE,
+            Advice::Populate => libc::MADV_POPULATE_WRITE,
+            Advice::Discard => libc::MADV_DONTNEED,
+            Advice::DiscardLocked => MADV_DONTNEED_LOCKED,
+        };
+        // SAFETY: only a discard changes contents, and the caller has given those up.
+        Errno::result(unsafe { libc::madvise(extent.as_ptr().cast(), extent.len, advice) })
+            .map(drop)
+    }
+}
+
+/// Asks where each of `pages` is, without touching it: a node id, or a negative errno for a page
+/// that has no memory of its own yet.
+pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
+    let count = pages.len().min(nodes.len());
+    let (this_process, no_targets) = (0usize, ptr::null::<c_void>());
+    // SAFETY: both arrays have `count` entries, and without targets nothing is moved.
+    Errno::result(unsafe {
+        let (pages, nodes) = (pages.as_ptr(), nodes.as_mut_ptr());
+        libc::syscall(libc::SYS_move_pages, this_process, count, pages, no_targets, nodes, 0usize)
+    })
+    .map(drop)
+}

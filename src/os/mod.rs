@@ -1,0 +1,26 @@
+//! System calls and the `/sys` and `/proc` readers. Nothing here allocates.
+
+pub(crate) mod cgroup;
+#[cfg(any(test, fuzzing))]
+#[allow(unsafe_code)]
+pub(crate) mod fake;
+#[allow(unsafe_code)]
+mod kernel;
+#[allow(unsafe_code)]
+mod linux;
+#[allow(unsafe_code)]
+mod lock;
+mod mask;
+pub(crate) mod nodes;
+#[allow(unsafe_code)]
+pub(crate) mod process;
+pub(crate) mod sync;
+pub(crate) mod text;
+#[allow(unsafe_code)]
+pub(crate) mod thread;
+
+pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
+pub(crate) use linux::{Linux, page_nodes};
+pub(crate) use lock::{ForkLock, Lock, set_forking};
+pub(crate) use mask::{CpuMask, MAX_CPUS, MAX_NODES, NodeMask};
+pub(crate) use nix::errno::Errno;

@@ -1,0 +1,58 @@
+//! Process-wide services: the clock, a barrier over all threads, and last words.
+
+use std::ffi::c_int;
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use super::text::StackText;
+
+/// Monotonic milliseconds, right to a scheduler tick and read without a system call.
+pub(crate) fn coarse_millis() -> u64 {
+    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
+        .map_or(0, |now| now.tv_sec() as u64 * 1000 + now.tv_nsec() as u64 / 1_000_000)
+}
+
+/// Sleeps through a raw call, because libc's is a cancellation point.
+pub(crate) fn nap(length: Duration) {
+    let length =
+        libc::timespec { tv_sec: length.as_secs() as _, tv_nsec: length.subsec_nanos().into() };
+    // SAFETY: the kernel reads one timespec, and the remainder is not asked for.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &length, 0usize) };
+}
+
+fn membarrier(command: c_int) -> bool {
+    // SAFETY: takes no pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Makes every running thread of the process execute a full memory barrier. Returns whether it
+/// did: sandboxes and kernels before 4.14 may refuse.
+pub(crate) fn barrier_on_all_threads() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+        || (prepare_barrier() && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+}
+
+/// Instant while the process has one thread, and milliseconds later, so it is worth doing early.
+pub(crate) fn prepare_barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+}
+
+/// Writes one line to stderr without allocating or locking.
+pub(crate) fn warn(message: fmt::Arguments<'_>) {
+    let mut line = StackText::new();
+    // An overlong message is cut short.
+    let _ = write!(line, "numapool: {message}");
+    let _ = line.push(b"\n");
+    let bytes = line.as_bytes();
+    // SAFETY: the kernel reads the slice.
+    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, bytes.as_ptr(), bytes.len()) };
+}
+
+/// Ends the process, for misuse after which the heap cannot be trusted.
+#[cold]
+pub(crate) fn die(message: fmt::Arguments<'_>) -> ! {
+    warn(message);
+    std::process::abort()
+}

@@ -1,0 +1,1 @@
+//! Nodes, CPUs, distances and devices, and what this process may use of them.
