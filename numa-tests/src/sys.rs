@@ -1,0 +1,123 @@
+//! The system calls that the tests make for themselves. Each panics if it fails unexpectedly.
+
+use std::time::{Duration, Instant};
+use std::{fs, io, ptr, thread};
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::{ForkResult, Pid, SysconfVar, sysconf};
+
+use crate::nodes;
+
+/// The calls that Docker's default seccomp profile answers with `EPERM`.
+pub const DENIED_BY_DOCKER: &[libc::c_long] = &[
+    libc::SYS_mbind,
+    libc::SYS_set_mempolicy,
+    libc::SYS_get_mempolicy,
+    libc::SYS_move_pages,
+    libc::SYS_migrate_pages,
+];
+
+/// The size of a base page.
+pub fn page_size() -> usize {
+    sysconf(SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize
+}
+
+/// The CPUs that the calling thread may run on.
+pub fn affinity() -> Vec<u32> {
+    let set = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    (0..CpuSet::count()).filter(|&cpu| set.is_set(cpu).unwrap()).map(|cpu| cpu as u32).collect()
+}
+
+/// Confines the calling thread to `cpus`, as `taskset` does.
+pub fn set_affinity(cpus: &[u32]) {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        set.set(cpu as usize).unwrap();
+    }
+    sched_setaffinity(Pid::from_raw(0), &set).unwrap();
+}
+
+/// Confines the calling thread to those of its CPUs that belong to `node`.
+pub fn move_to_node(node: u32) {
+    set_affinity(&nodes::cpus_of(node));
+}
+
+/// Runs `work` on a new thread confined to `node`, and waits for that thread to end.
+pub fn run_on_node<T: Send>(node: u32, work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        let worker = scope.spawn(|| {
+            move_to_node(node);
+            work()
+        });
+        worker.join().unwrap()
+    })
+}
+
+/// The node of each page of process `pid` (0 for this one), or `None` for one that is absent.
+pub fn nodes_of_pages(pid: i32, pages: &[usize]) -> io::Result<Vec<Option<u32>>> {
+    let mut status: Vec<libc::c_int> = vec![-1; pages.len()];
+    let (count, no_targets) = (pages.len(), ptr::null::<libc::c_int>());
+    // SAFETY: both arrays have `count` entries, and without target nodes the call moves nothing.
+    let result = unsafe {
+        let status = status.as_mut_ptr();
+        libc::syscall(libc::SYS_move_pages, pid, count, pages.as_ptr(), no_targets, status, 0)
+    };
+    if result != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(status.into_iter().map(|node| node.try_into().ok()).collect())
+}
+
+/// Binds the calling thread's future pages to `node`, as `numactl --membind` does.
+pub fn bind_memory_to(node: u32) {
+    let mut mask = [0_u64; 16];
+    mask[node as usize / 64] = 1 << (node % 64);
+    // The kernel reads one bit fewer than it is told.
+    let bits = mask.len() * 64 + 1;
+    // SAFETY: the kernel reads the 1,024 bits of `mask` and writes nothing.
+    let result =
+        unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), bits) };
+    assert_eq!(result, 0, "set_mempolicy: {}", io::Error::last_os_error());
+}
+
+/// From now on `calls` fail with `errno`, in this thread and whatever it starts.
+pub fn deny_calls(calls: &[libc::c_long], errno: i32) {
+    let instruction = |code: u32, k: u32, skip_if_false: u8| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_if_false,
+        k,
+    };
+    // The call's number is the first word of the data that a filter sees.
+    let mut filter = vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        filter.push(instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1));
+        filter.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0));
+    }
+    filter.push(instruction(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+    nix::sys::prctl::set_no_new_privs().unwrap();
+    // SAFETY: `program` describes `filter`, which lives until the kernel has copied it.
+    let result = unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) };
+    assert_eq!(result, 0, "seccomp: {}", io::Error::last_os_error());
+}
+
+/// Forks a process that has one thread.
+pub(crate) fn fork() -> ForkResult {
+    // A thread that has been joined stays listed for a moment.
+    let deadline = Instant::now() + Duration::from_secs(5);
+    while fs::read_dir("/proc/self/task").unwrap().count() > 1 {
+        assert!(Instant::now() < deadline, "start children while no other thread runs");
+        thread::sleep(Duration::from_millis(1));
+    }
+    // SAFETY: no other thread exists, so the child inherits no lock that it cannot release.
+    unsafe { nix::unistd::fork() }.unwrap()
+}
+
+/// Ends a forked child without the exit handlers, which belong to its parent.
+pub(crate) fn exit_child(code: i32) -> ! {
+    // SAFETY: `_exit` has no precondition.
+    unsafe { libc::_exit(code) }
+}
