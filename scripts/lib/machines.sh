@@ -55,8 +55,8 @@ describe_machine() {
         add_node 1 512
         add_node 1 256
         shape+=(-device "pxb-pcie,id=bridge,bus=pcie.0,bus_nr=128,numa_node=1")
-        shape+=(-device "pcie-root-port,id=slot,bus=bridge,chassis=1")
-        add_disk on-node-1 slot
+        shape+=(-device "pcie-root-port,id=downlink,bus=bridge,chassis=1")
+        add_disk on-node-1 downlink
         add_disk unplaced pcie.0
         ;;
     *) return 1 ;;
