@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::cache::{self, Cache};
 use super::sysfs::Sysfs;
-use super::{Device, Node, device};
+use super::{Device, Node, device, live};
 use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet};
 
 /// A machine as it was when it was read. Clones are cheap and share what has been loaded.
@@ -86,7 +86,8 @@ impl Topology {
     /// CPUs or the machine does not say.
     pub fn last_level_cache_bytes(&self, node: NodeId) -> Option<usize> {
         let cpus = self.find_node(node)?.cpus();
-        let load = || self.sysfs().map(|sysfs| sysfs.caches(self.nodes())).unwrap_or_default();
+        let load =
+            || self.sysfs().map(|sysfs| live::caches(sysfs, self.nodes())).unwrap_or_default();
         cache::last_level_bytes(self.0.caches.get_or_init(load), cpus)
     }
 
@@ -100,7 +101,7 @@ impl Topology {
         if let Some(devices) = self.0.devices.get() {
             return Ok(devices);
         }
-        let devices = self.sysfs().map(Sysfs::devices).transpose()?.unwrap_or_default();
+        let devices = self.sysfs().map(live::devices).transpose()?.unwrap_or_default();
         Ok(self.0.devices.get_or_init(|| device::in_order(devices, self.nodes())))
     }
 }

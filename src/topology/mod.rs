@@ -14,12 +14,16 @@
 mod cache;
 mod detect;
 mod device;
+#[cfg(feature = "hwloc")]
+mod hwloc;
+mod live;
 mod locate;
 mod machine;
 mod node;
 mod pci;
 mod sysfs;
 mod usable;
+mod xml;
 
 pub use device::{Device, DeviceKind};
 pub use machine::Topology;

@@ -9,6 +9,7 @@ use super::pci::{PciAddress, PciIds};
 use super::{Device, Node};
 use crate::vocabulary::{ByteSize, CpuSet, Error, ErrorKind, NodeId};
 
+const MOUNT_POINT: &str = "/sys";
 const NAMED_CLASSES: [&str; 6] = ["net", "block", "nvme", "infiniband", "drm", "accel"];
 /// Deeper than any real stack of volumes or interfaces.
 const MAX_STACK_DEPTH: usize = 8;
@@ -27,34 +28,34 @@ pub(super) struct Place {
 
 impl Sysfs {
     pub(super) fn of_this_machine() -> Self {
-        Self::at("/sys")
+        Self::at(MOUNT_POINT)
     }
 
     pub(super) fn at(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
     }
 
-    pub(super) fn devices(&self) -> Result<Vec<Device>, Error> {
+    #[cfg(feature = "hwloc")]
+    pub(super) fn is_real(&self) -> bool {
+        self.root == Path::new(MOUNT_POINT)
+    }
+
+    /// The PCI functions, without their names.
+    pub(super) fn functions(&self) -> Result<Vec<Device>, Error> {
         let bus = self.root.join("bus/pci/devices");
-        let mut devices: Vec<Device> = match fs::read_dir(&bus) {
-            Ok(entries) => entries.flatten().filter_map(|entry| function(&entry.path())).collect(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        match fs::read_dir(&bus) {
+            Ok(entries) => Ok(entries.flatten().filter_map(|it| function(&it.path())).collect()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => {
                 let message = format!("cannot list the PCI devices in {}: {error}", bus.display());
-                return Err(Error::new(ErrorKind::Topology, message));
-            }
-        };
-        for (address, name) in self.names() {
-            if let Some(device) = devices.iter_mut().find(|device| device.address == address) {
-                device.names.push(name);
+                Err(Error::new(ErrorKind::Topology, message))
             }
         }
-        Ok(devices)
     }
 
     /// The names worth listing: not partitions, hidden NVMe paths, video connectors, or volumes
     /// and interfaces stacked on others.
-    fn names(&self) -> Vec<(PciAddress, String)> {
+    pub(super) fn names(&self) -> Vec<(PciAddress, String)> {
         let mut names = Vec::new();
         for class in NAMED_CLASSES {
             for entry in children(&self.root.join("class").join(class)) {

@@ -1,0 +1,108 @@
+//! Checked access to an export's elements. Each error is a clause that names the line.
+
+use std::str::FromStr;
+
+use roxmltree::{Document, Node, ParsingOptions};
+
+use super::bitmap::{self, Bitmap};
+use crate::vocabulary::Error;
+
+/// Real exports nest about 20 deep, and both XML parsers recurse.
+const MAX_DEPTH: usize = 64;
+
+pub(super) fn parse(text: &str) -> Result<Document<'_>, String> {
+    if text.contains("<!ENTITY") {
+        return Err("it declares XML entities, which no export does".to_owned());
+    }
+    if nesting_depth(text) > MAX_DEPTH {
+        return Err(format!("its elements nest more than {MAX_DEPTH} deep"));
+    }
+    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    Document::parse_with_options(text, options).map_err(|error| {
+        if text.contains("<topology") && !text.contains("</topology") {
+            "it is truncated, and ends before </topology>".to_owned()
+        } else {
+            format!("it is not well-formed XML: {}", Error::quote(&error.to_string()))
+        }
+    })
+}
+
+/// Counts open tags, passing over comments and the like, and over quoted values.
+fn nesting_depth(text: &str) -> usize {
+    let (mut rest, mut depth, mut deepest) = (text, 0usize, 0);
+    while let Some((_, tag)) = rest.split_once('<') {
+        let passed_over = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
+        if let Some((start, end)) = passed_over.iter().find(|(start, _)| tag.starts_with(start)) {
+            rest = tag[start.len()..].split_once(end).map_or("", |(_, rest)| rest);
+            continue;
+        }
+        let mut quote = None;
+        let end = tag.find(|letter| {
+            match quote {
+                None if matches!(letter, '"' | '\'') => quote = Some(letter),
+                Some(open) if open == letter => quote = None,
+                _ => {}
+            }
+            letter == '>' && quote.is_none()
+        });
+        let inside;
+        (inside, rest) = tag.split_at(end.unwrap_or(tag.len()));
+        if inside.starts_with('/') {
+            depth = depth.saturating_sub(1);
+        } else if !inside.starts_with('!') && !inside.ends_with('/') {
+            depth += 1;
+            deepest = deepest.max(depth);
+        }
+    }
+    deepest
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Element<'a>(pub(super) Node<'a, 'a>);
+
+impl<'a> Element<'a> {
+    pub(super) fn children(self, tag: &'static str) -> impl Iterator<Item = Self> {
+        self.0.children().filter(move |child| child.has_tag_name(tag)).map(Self)
+    }
+
+    pub(super) fn get(self, attribute: &str) -> Option<&'a str> {
+        self.0.attribute(attribute).map(str::trim)
+    }
+
+    pub(super) fn damage(self, what: &str) -> String {
+        let line = self.0.document().text_pos_at(self.0.range().start).row;
+        format!("it is damaged at line {line}: {what}")
+    }
+
+    pub(super) fn read<T>(
+        self,
+        attribute: &str,
+        parse: impl FnOnce(&'a str) -> Option<T>,
+    ) -> Result<T, String> {
+        let text = self.get(attribute).ok_or_else(|| self.damage(&format!("no {attribute}")))?;
+        parse(text).ok_or_else(|| {
+            self.damage(&format!("{attribute} {} is not valid here", Error::quote(text)))
+        })
+    }
+
+    pub(super) fn number<T: FromStr>(self, attribute: &str) -> Result<T, String> {
+        self.read(attribute, |text| text.parse().ok())
+    }
+
+    /// Zero, which is hwloc's "unknown", if the attribute is absent.
+    pub(super) fn size(self, attribute: &str) -> Result<u64, String> {
+        const MAX_BYTES: u64 = 1 << 53;
+        let size = |text: &str| text.parse().ok().filter(|&bytes| bytes < MAX_BYTES);
+        self.get(attribute).map_or(Ok(0), |_| self.read(attribute, size))
+    }
+
+    pub(super) fn cpus(self) -> Result<Bitmap, String> {
+        self.read("cpuset", bitmap::parse)
+    }
+
+    /// A name as the value of an attribute: escaped, and without control characters.
+    pub(super) fn label(self, attribute: &str) -> String {
+        let text = self.get(attribute).unwrap_or_default().replace(char::is_control, "\u{fffd}");
+        text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    }
+}
