@@ -1,3 +1,36 @@
-//! The `numapool` command.
+//! The `numapool` command: arguments and presentation, over the library's public API.
+//!
+//! A subcommand is a file with an `Args` struct and a `run` function, and a line in each of the
+//! two lists below.
 
-fn main() {}
+mod failure;
+mod present;
+mod topology;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use failure::Failure;
+
+/// Node-local memory on NUMA machines
+#[derive(Parser)]
+#[command(name = "numapool", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the nodes, the distances between them and the devices near each
+    Topology(topology::Args),
+}
+
+fn main() -> ExitCode {
+    // clap ends the process with status 2 on bad usage.
+    let outcome = match Cli::parse().command {
+        Command::Topology(args) => topology::run(&args),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

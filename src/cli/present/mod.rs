@@ -1,0 +1,14 @@
+//! Presentation that all subcommands share.
+
+mod output;
+mod style;
+mod table;
+mod text;
+
+pub use output::{print, print_json};
+pub use style::Style;
+pub use table::{Align, Cell, Table, matrix};
+pub use text::{count, escape};
+
+/// The columns that output for people keeps within.
+pub const WIDTH: usize = 80;
