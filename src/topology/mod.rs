@@ -22,6 +22,8 @@ mod machine;
 mod node;
 mod pci;
 mod sysfs;
+#[cfg(test)]
+mod tests;
 mod usable;
 mod xml;
 
