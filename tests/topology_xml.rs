@@ -123,6 +123,8 @@ fn what_is_no_topology_file_is_refused_with_its_cause() {
     assert_refused(load("{\"nodes\": []}"), "not XML");
     assert_refused(load("<html></html>"), "not an hwloc topology");
     assert_refused(load("<a b='/>'>".repeat(100_000)), "nest");
+    assert_refused(load(format!("<a{}/>", " b=''".repeat(100_000))), "attributes");
+    assert_refused(load("<object/>".repeat(100_000)), "objects");
     assert_refused(load("<!DOCTYPE a [<!ENTITY b 'c'>]><a/>"), "entities");
 }
 

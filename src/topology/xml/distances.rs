@@ -1,12 +1,11 @@
 //! Screens the matrix of distances between nodes.
 
-use super::bitmap::Bitmap;
 use super::element::Element;
 
 const MEANS_LATENCY: u32 = 4;
 
 /// Versions 2 and 3 keep matrices beside the machine, and not all are about nodes.
-pub(super) fn screened(topology: Element<'_>, nodes: &Bitmap) -> Result<String, String> {
+pub(super) fn screened(topology: Element<'_>, nodes: &[u32]) -> Result<String, String> {
     let is_node_latency = |matrix: &Element<'_>| {
         matrix.get("type") == Some("NUMANode")
             && matrix.number::<u32>("kind").is_ok_and(|kind| kind & MEANS_LATENCY != 0)
@@ -14,48 +13,47 @@ pub(super) fn screened(topology: Element<'_>, nodes: &Bitmap) -> Result<String, 
     let Some(matrix) = topology.children("distances2").find(is_node_latency) else {
         return Ok(String::new());
     };
-    let (ids, values) = (numbers(matrix, "indexes")?, numbers(matrix, "u64values")?);
-    let (count, distinct) = (ids.len(), Bitmap::from_iter(ids.iter().copied()));
-    if distinct.len() != count || !distinct.is_subset(nodes) || values.len() != count * count {
+    checked(matrix, &numbers(matrix, "indexes")?, &numbers(matrix, "u64values")?, nodes)
+}
+
+/// Version 1 keeps multiples of a base inside the machine, in the file's order of `nodes`.
+pub(super) fn screened_v1(machine: Element<'_>, nodes: &[u32]) -> Result<String, String> {
+    let covers_nodes = |matrix: &Element<'_>| matrix.number("nbobjs") == Ok(nodes.len());
+    let Some(matrix) = machine.children("distances").find(covers_nodes) else {
+        return Ok(String::new());
+    };
+    let factor = |text: &str| text.parse::<f64>().ok().filter(|it| (0.0..1e4).contains(it));
+    let base = matrix.read("latency_base", factor)?;
+    let distance = |it: Element<'_>| Ok((base * it.read("value", factor)?).round() as u32);
+    let values = matrix.children("latency").map(distance).collect::<Result<Vec<_>, String>>()?;
+    checked(matrix, nodes, &values, nodes)
+}
+
+fn checked(
+    matrix: Element<'_>,
+    ids: &[u32],
+    values: &[u32],
+    nodes: &[u32],
+) -> Result<String, String> {
+    let count = ids.len();
+    let known = || nodes.iter().filter(|node| ids.contains(node)).count();
+    if count > nodes.len() || known() != count || values.len() != count * count {
         return Err(matrix.damage("the distances do not match the nodes"));
     }
     if count < 2 {
         return Ok(String::new());
     }
-    let (ids, values) = (list("indexes", &ids), list("u64values", &values));
+    let (ids, values) = (list("indexes", ids), list("u64values", values));
     Ok(format!(
         "<distances2 type=\"NUMANode\" nbobjs=\"{count}\" kind=\"5\" indexing=\"os\">\n\
          {ids}{values}</distances2>\n"
     ))
 }
 
-/// Version 1 keeps them inside the machine, as multiples of a base.
-pub(super) fn screened_v1(machine: Element<'_>, nodes: &Bitmap) -> Result<String, String> {
-    let count = nodes.len();
-    let covers_nodes = |matrix: &Element<'_>| count > 1 && matrix.number("nbobjs") == Ok(count);
-    let Some(matrix) = machine.children("distances").find(covers_nodes) else {
-        return Ok(String::new());
-    };
-    let factor = |text: &str| text.parse::<f32>().ok().filter(|it| (0.001..1e4).contains(it));
-    let base = matrix.read("latency_base", factor)?;
-    let latency =
-        |it: Element<'_>| Ok(format!("<latency value=\"{}\"/>\n", it.read("value", factor)?));
-    let values = matrix.children("latency").map(latency).collect::<Result<Vec<_>, String>>()?;
-    if values.len() != count * count {
-        return Err(matrix.damage("the distances do not match the nodes"));
-    }
-    let values = values.concat();
-    Ok(format!(
-        "<distances nbobjs=\"{count}\" relative_depth=\"1\" latency_base=\"{base}\">\n\
-         {values}</distances>\n"
-    ))
-}
-
 fn numbers(matrix: Element<'_>, tag: &'static str) -> Result<Vec<u32>, String> {
     let words = matrix.children(tag).flat_map(|it| it.0.text().unwrap_or("").split_whitespace());
-    let number =
-        |word: &str| word.parse().map_err(|_| matrix.damage(&format!("{tag} is not numbers")));
-    words.map(number).collect()
+    let not_numbers = |_| matrix.damage(&format!("{tag} holds more than numbers"));
+    words.map(|word| word.parse().map_err(not_numbers)).collect()
 }
 
 fn list(tag: &str, numbers: &[u32]) -> String {

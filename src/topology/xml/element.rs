@@ -9,15 +9,19 @@ use crate::vocabulary::Error;
 
 /// Real exports nest about 20 deep, and both XML parsers recurse.
 const MAX_DEPTH: usize = 64;
+/// Objects have about 15, and the parser compares each with all the others.
+const MAX_ATTRIBUTES: usize = 64;
+/// Enough for 8,192 CPUs with their cores and caches.
+const MAX_OBJECTS: usize = 65_536;
+const MAX_XML_NODES: u32 = 1 << 20;
 
 pub(super) fn parse(text: &str) -> Result<Document<'_>, String> {
     if text.contains("<!ENTITY") {
         return Err("it declares XML entities, which no export does".to_owned());
     }
-    if nesting_depth(text) > MAX_DEPTH {
-        return Err(format!("its elements nest more than {MAX_DEPTH} deep"));
-    }
-    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    check_shape(text)?;
+    let options =
+        ParsingOptions { allow_dtd: true, nodes_limit: MAX_XML_NODES, ..ParsingOptions::default() };
     Document::parse_with_options(text, options).map_err(|error| {
         if text.contains("<topology") && !text.contains("</topology") {
             "it is truncated, and ends before </topology>".to_owned()
@@ -27,19 +31,21 @@ pub(super) fn parse(text: &str) -> Result<Document<'_>, String> {
     })
 }
 
-/// Counts open tags, passing over comments and the like, and over quoted values.
-fn nesting_depth(text: &str) -> usize {
-    let (mut rest, mut depth, mut deepest) = (text, 0usize, 0);
+/// Refuses what would take a parser too much stack or time. Comments and the like are passed
+/// over, and so are quoted values.
+fn check_shape(text: &str) -> Result<(), String> {
+    let (mut rest, mut depth, mut objects) = (text, 0usize, 0);
     while let Some((_, tag)) = rest.split_once('<') {
         let passed_over = [("!--", "-->"), ("![CDATA[", "]]>"), ("?", "?>")];
         if let Some((start, end)) = passed_over.iter().find(|(start, _)| tag.starts_with(start)) {
             rest = tag[start.len()..].split_once(end).map_or("", |(_, rest)| rest);
             continue;
         }
-        let mut quote = None;
+        let (mut quote, mut attributes) = (None, 0);
         let end = tag.find(|letter| {
             match quote {
                 None if matches!(letter, '"' | '\'') => quote = Some(letter),
+                None if letter == '=' => attributes += 1,
                 Some(open) if open == letter => quote = None,
                 _ => {}
             }
@@ -51,10 +57,19 @@ fn nesting_depth(text: &str) -> usize {
             depth = depth.saturating_sub(1);
         } else if !inside.starts_with('!') && !inside.ends_with('/') {
             depth += 1;
-            deepest = deepest.max(depth);
+        }
+        objects += usize::from(inside.starts_with("object"));
+        for (found, limit, what) in [
+            (depth, MAX_DEPTH, "levels of nesting"),
+            (attributes, MAX_ATTRIBUTES, "attributes on one element"),
+            (objects, MAX_OBJECTS, "objects"),
+        ] {
+            if found > limit {
+                return Err(format!("it has more than {limit} {what}"));
+            }
         }
     }
-    deepest
+    Ok(())
 }
 
 #[derive(Clone, Copy)]

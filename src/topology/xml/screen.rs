@@ -2,7 +2,8 @@
 //!
 //! hwloc trusts its input: a missing attribute or sets that disagree end in a failed assertion or
 //! a null pointer, and its built-in parser reads only what its own writer lays out. So it never
-//! sees the user's file. It gets a copy of the parts that matter here, each value checked first.
+//! sees the user's file. It gets a copy of the parts that matter here, in version 2 of the format,
+//! with each value checked first.
 
 use std::collections::BTreeSet;
 
@@ -28,38 +29,43 @@ pub(super) fn screened(text: &str) -> Result<String, String> {
         [machine] if machine.get("type") == Some("Machine") => machine,
         _ => return Err(topology.damage("there must be exactly one Machine")),
     };
-    let nodes = node_ids(machine)?;
-    if machine.cpus()?.is_empty() || (nodes.is_empty() && !is_v1) {
+    let mut nodes = node_ids(machine)?;
+    let distances = if is_v1 {
+        distances::screened_v1(machine, &nodes)?
+    } else {
+        distances::screened(topology, &nodes)?
+    };
+    // In version 1 a machine without NUMA has no node, and holds the memory itself.
+    let mut own_node = None;
+    if is_v1 && nodes.is_empty() {
+        own_node = Some(Memory::of(machine, 0)?);
+        nodes.push(0);
+    }
+    if machine.cpus()?.is_empty() || nodes.is_empty() {
         return Err(machine.damage("the machine has no CPUs or no nodes"));
     }
 
-    let all_nodes = if nodes.is_empty() { String::new() } else { sets("nodeset", &nodes) };
+    let all_nodes = sets("nodeset", &nodes.into_iter().collect());
+    let head = format!("type=\"Machine\"{all_nodes}");
     let mut screen = Screen { is_v1, all_nodes, addresses: BTreeSet::new() };
-    let (version, head, inside, beside) = if is_v1 {
-        // Here a machine without NUMA has no node, and holds the memory itself.
-        let bytes = machine.size("local_memory")?;
-        let memory =
-            if nodes.is_empty() { format!(" local_memory=\"{bytes}\"") } else { String::new() };
-        ("", memory, distances::screened_v1(machine, &nodes)?, String::new())
-    } else {
-        (" version=\"2.0\"", String::new(), String::new(), distances::screened(topology, &nodes)?)
-    };
-    let head = format!("type=\"Machine\"{head}{}", screen.all_nodes);
-    let machine = screen.container(machine, &head, inside, u8::MAX)?.xml;
-    Ok(format!("<topology{version}>\n{machine}{beside}</topology>\n"))
+    let machine = screen.container(machine, &head, own_node, u8::MAX)?.xml;
+    Ok(format!("<topology version=\"2.0\">\n{machine}{distances}</topology>\n"))
 }
 
 fn node_id(node: Element<'_>) -> Result<u32, String> {
     node.read("os_index", |text| text.parse().ok().filter(|&id| (id as usize) < MAX_NODES))
 }
 
-fn node_ids(parent: Element<'_>) -> Result<Bitmap, String> {
-    let mut ids = Bitmap::new();
-    let objects = parent.0.descendants().filter(|it| it.has_tag_name("object")).map(Element);
+/// In the order of the file.
+fn node_ids(machine: Element<'_>) -> Result<Vec<u32>, String> {
+    let objects = machine.0.descendants().filter(|it| it.has_tag_name("object")).map(Element);
+    let mut ids = Vec::new();
     for node in objects.filter(|object| object.get("type") == Some("NUMANode")) {
-        if !ids.insert(node_id(node)?) {
+        let id = node_id(node)?;
+        if ids.contains(&id) {
             return Err(node.damage("two nodes have the same number"));
         }
+        ids.push(id);
     }
     Ok(ids)
 }
@@ -73,13 +79,22 @@ fn object(attributes: &str, inside: &str) -> String {
     format!("<object {attributes}>\n{inside}</object>\n")
 }
 
-/// A node's attributes, less its CPUs.
-fn node_head(node: Element<'_>) -> Result<String, String> {
-    let (id, bytes, subtype) = (node_id(node)?, node.size("local_memory")?, node.label("subtype"));
-    let nodeset = sets("nodeset", &Bitmap::from([id]));
-    Ok(format!(
-        "type=\"NUMANode\" os_index=\"{id}\" subtype=\"{subtype}\" local_memory=\"{bytes}\"{nodeset}"
-    ))
+/// A node, with all its attributes but the CPUs.
+struct Memory {
+    id: u32,
+    head: String,
+}
+
+impl Memory {
+    fn of(element: Element<'_>, id: u32) -> Result<Self, String> {
+        let (bytes, subtype) = (element.size("local_memory")?, element.label("subtype"));
+        let nodeset = sets("nodeset", &Bitmap::from([id]));
+        let head = format!(
+            "type=\"NUMANode\" os_index=\"{id}\" subtype=\"{subtype}\" \
+             local_memory=\"{bytes}\"{nodeset}"
+        );
+        Ok(Self { id, head })
+    }
 }
 
 /// An object that has CPUs, with all that is under it.
@@ -101,12 +116,13 @@ impl Screen {
         &mut self,
         element: Element<'_>,
         head: &str,
-        mut inside: String,
+        own_node: Option<Memory>,
         cache_level: u8,
     ) -> Result<Branch, String> {
         let cpus = element.cpus()?;
         let cpuset = sets("cpuset", &cpus);
-        let (mut nodes, mut branches, mut devices) = (Vec::new(), Vec::new(), String::new());
+        let (mut nodes, mut branches, mut devices) =
+            (Vec::from_iter(own_node), Vec::new(), String::new());
         for child in element.children("object") {
             match child.read("type", Some)? {
                 "NUMANode" | "MemCache" if !self.is_v1 => collect_nodes(child, &mut nodes)?,
@@ -119,22 +135,26 @@ impl Screen {
         if !below.iter().eq(&cpus) {
             return Err(element.damage("its cpuset is not that of the objects in it"));
         }
-        // Version 1 lists distances in the file's order of nodes, which must therefore stay.
-        if !self.is_v1 {
-            branches.sort_by_key(|branch| branch.cpus.first().copied().unwrap_or(u32::MAX));
-        }
-        nodes.sort();
-        inside.extend(nodes.iter().map(|(_, head)| object(&format!("{head}{cpuset}"), "")));
+        branches.sort_by_key(|branch| branch.cpus.first().copied().unwrap_or(u32::MAX));
+        nodes.sort_by_key(|node| node.id);
+        let node = |node: &Memory| object(&format!("{}{cpuset}", node.head), "");
+        let mut inside: String = nodes.iter().map(node).collect();
         inside.extend(branches.into_iter().map(|branch| branch.xml));
         Ok(Branch { cpus, xml: object(&format!("{head}{cpuset}"), &(inside + &devices)) })
     }
 
     fn branch(&mut self, element: Element<'_>, kind: &str, above: u8) -> Result<Branch, String> {
-        let (nodes, mut level) = (&self.all_nodes, above);
+        let (nodes, mut level, mut own_node) = (&self.all_nodes, above, None);
+        // Not a group: hwloc merges those, and then fails its own check on the order of nodes.
+        let package = format!("type=\"Package\"{nodes}");
         let is_code_cache = element.get("cache_type") == Some("2");
         let head = match kind {
             "PU" => return self.cpu(element),
-            "NUMANode" => node_head(element)?,
+            // Version 1 puts CPUs inside their node, and version 2 beside it.
+            "NUMANode" => {
+                own_node = Some(Memory::of(element, node_id(element)?)?);
+                package
+            }
             "Cache" | "L1Cache" | "L2Cache" | "L3Cache" | "L4Cache" | "L5Cache"
                 if !is_code_cache =>
             {
@@ -142,15 +162,14 @@ impl Screen {
                 level =
                     element.read("depth", |it| it.parse().ok().filter(|it| levels.contains(it)))?;
                 let bytes = element.size("cache_size")?;
-                let kind = if self.is_v1 { "Cache".to_owned() } else { format!("L{level}Cache") };
-                format!("type=\"{kind}\" depth=\"{level}\" cache_size=\"{bytes}\"{nodes}")
+                format!("type=\"L{level}Cache\" depth=\"{level}\" cache_size=\"{bytes}\"{nodes}")
             }
-            // Groups may nest in any order, and nothing here tells these kinds apart.
+            // Nothing here tells these kinds apart.
             "Group" | "Package" | "Socket" | "Die" | "Core" | "Cache" | "L1iCache" | "L2iCache"
-            | "L3iCache" => format!("type=\"Group\"{nodes}"),
+            | "L3iCache" => package,
             _ => return element.read("type", |_| None),
         };
-        self.container(element, &head, String::new(), level)
+        self.container(element, &head, own_node, level)
     }
 
     fn cpu(&mut self, element: Element<'_>) -> Result<Branch, String> {
@@ -203,10 +222,10 @@ impl Screen {
     }
 }
 
-/// The id and attributes of each node at or under `element`, without memory-side caches between.
-fn collect_nodes(element: Element<'_>, nodes: &mut Vec<(u32, String)>) -> Result<(), String> {
+/// Each node at or under `element`, without memory-side caches between.
+fn collect_nodes(element: Element<'_>, nodes: &mut Vec<Memory>) -> Result<(), String> {
     match element.get("type") {
-        Some("NUMANode") => nodes.push((node_id(element)?, node_head(element)?)),
+        Some("NUMANode") => nodes.push(Memory::of(element, node_id(element)?)?),
         Some("MemCache" | "Misc") => {}
         _ => return element.read("type", |_| None),
     }
