@@ -50,11 +50,10 @@ pub(crate) enum Access {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Binding<'a> {
-    /// The policy of whichever thread touches a page first.
-    Default,
     Prefer(NodeId),
     Bind(NodeId),
-    Interleave(&'a NodeMask),
+    /// Prefer the node, and never leave the set.
+    PreferWithin(NodeId, &'a NodeMask),
 }
 
 /// What `mbind` does about pages that exist already.

@@ -11,6 +11,7 @@ use crate::vocabulary::NodeId;
 const MPOL_MF_STRICT: c_uint = 1;
 const MPOL_MF_MOVE: c_uint = 2;
 const MADV_DONTNEED_LOCKED: c_int = 24;
+const SYS_SET_MEMPOLICY_HOME_NODE: libc::c_long = 450;
 
 /// The kernel reads one bit fewer than it is told to.
 pub(super) const MAXNODE: usize = MAX_NODES + 1;
@@ -71,14 +72,13 @@ unsafe impl Kernel for Linux {
         let only = |node: NodeId| NodeMask::from_iter([node.get()]);
         // Static nodes, or a change of cpuset would renumber the mask onto other nodes.
         let (mode, nodes) = match binding {
-            Binding::Default => (libc::MPOL_DEFAULT, NodeMask::EMPTY),
             Binding::Prefer(node) => (libc::MPOL_PREFERRED, only(node)),
             Binding::Bind(node) => (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, only(node)),
-            Binding::Interleave(nodes) => {
-                (libc::MPOL_INTERLEAVE | libc::MPOL_F_STATIC_NODES, nodes.clone())
+            Binding::PreferWithin(_, nodes) => {
+                (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, nodes.clone())
             }
         };
-        if nodes.is_empty() && mode != libc::MPOL_DEFAULT {
+        if nodes.is_empty() {
             // The kernel would take an empty preference to mean "local" and report success.
             return Err(Errno::EINVAL);
         }
@@ -91,8 +91,15 @@ unsafe impl Kernel for Linux {
         // SAFETY: the mask holds MAXNODE - 1 bits, and placement never changes contents.
         Errno::result(unsafe {
             libc::syscall(libc::SYS_mbind, start, len, mode as usize, mask, MAXNODE, flags as usize)
-        })
-        .map(drop)
+        })?;
+        if let Binding::PreferWithin(node, _) = binding {
+            // SAFETY: takes no pointers. Before Linux 5.17 it fails, and the kernel then prefers
+            // the member of the set nearest to the CPU that touches a page.
+            unsafe {
+                libc::syscall(SYS_SET_MEMPOLICY_HOME_NODE, start, len, node.get() as usize, 0usize)
+            };
+        }
+        Ok(())
     }
 
     unsafe fn unmap(&self, extent: Extent) -> Result<(), Errno> {

@@ -30,6 +30,10 @@ pub(crate) unsafe fn set_forking(forking: bool) {
     FORKING_THREAD.store(if forking { this_thread() } else { 0 }, Relaxed);
 }
 
+pub(crate) fn is_forking() -> bool {
+    FORKING_THREAD.load(Relaxed) == this_thread()
+}
+
 pub(crate) struct Lock<T> {
     state: AtomicU32,
     value: UnsafeCell<T>,
@@ -65,7 +69,7 @@ fn try_acquire(state: &AtomicU32) -> bool {
 /// Returns `false` if this thread already holds the lock for a `fork`.
 #[cold]
 fn acquire_contended(state: &AtomicU32) -> bool {
-    if FORKING_THREAD.load(Relaxed) == this_thread() {
+    if is_forking() {
         return false;
     }
     for _ in 0..SPINS {

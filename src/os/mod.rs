@@ -14,13 +14,15 @@ mod mask;
 pub(crate) mod nodes;
 #[allow(unsafe_code)]
 pub(crate) mod process;
-pub(crate) mod sync;
+#[allow(unsafe_code)]
+mod static_ref;
 pub(crate) mod text;
 #[allow(unsafe_code)]
 pub(crate) mod thread;
 
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
 pub(crate) use linux::{Linux, page_nodes};
-pub(crate) use lock::{ForkLock, Lock, set_forking};
+pub(crate) use lock::{ForkLock, Lock, is_forking, set_forking};
 pub(crate) use mask::{CpuMask, MAX_CPUS, MAX_NODES, NodeMask};
 pub(crate) use nix::errno::Errno;
+pub(crate) use static_ref::StaticRef;

@@ -119,3 +119,29 @@ pub(crate) fn nearest(kernel: &dyn Kernel, node: NodeId, candidates: &NodeMask) 
     });
     best.map(|(_, target)| target).or_else(|| candidates.iter().next().map(NodeId::new))
 }
+
+/// The part of a node's free memory that the kernel keeps from programs: each zone's low
+/// watermark, and what it sets aside for requests that can use no other zone.
+pub(crate) fn kernel_reserve(kernel: &dyn Kernel, node: NodeId) -> Result<usize, Errno> {
+    let (mut on_node, mut low, mut managed, mut pages) = (false, 0usize, 0, 0usize);
+    let outcome = text::for_each_line(kernel, c"/proc/zoneinfo", &mut |line| {
+        let mut words = text::words(line);
+        let key = words.next().unwrap_or_default();
+        let mut numbers = words
+            .filter_map(|word| word.split(|byte| !byte.is_ascii_digit()).find_map(text::number));
+        match key {
+            b"Node" => on_node = numbers.next() == Some(node.get() as usize),
+            b"low" => low = numbers.next().unwrap_or(0),
+            b"managed" => managed = numbers.next().unwrap_or(0),
+            b"protection:" if on_node => {
+                let kept = low.saturating_add(numbers.max().unwrap_or(0));
+                pages = pages.saturating_add(kept.min(managed));
+            }
+            _ => {}
+        }
+    });
+    match outcome {
+        Ok(()) | Err(Errno::ENOENT | Errno::EACCES) => Ok(pages.saturating_mul(kernel.page_size())),
+        Err(errno) => Err(errno),
+    }
+}

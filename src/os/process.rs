@@ -56,3 +56,33 @@ pub(crate) fn die(message: fmt::Arguments<'_>) -> ! {
     warn(message);
     std::process::abort()
 }
+
+/// Memory plus swap: the most that the kernel's default heuristic grants to one request.
+pub(crate) fn memory_and_swap() -> Option<usize> {
+    let machine = nix::sys::sysinfo::sysinfo().ok()?;
+    usize::try_from(machine.ram_total().saturating_add(machine.swap_total())).ok()
+}
+
+/// Passes on each `NAME=value` of the environment, or nothing in a set-uid program.
+pub(crate) fn for_each_variable(found: &mut dyn FnMut(&[u8])) {
+    unsafe extern "C" {
+        static environ: *const *const std::ffi::c_char;
+    }
+    // SAFETY: `environ` is null or a null-terminated array of C strings. Changing the environment
+    // while another thread may read it is already undefined, in C and in Rust.
+    unsafe {
+        if libc::getauxval(libc::AT_SECURE) != 0 {
+            return;
+        }
+        let mut entry = environ;
+        if entry.is_null() {
+            // The dynamic loader can allocate before libc has set it.
+            let _ = super::text::for_each_piece(&super::Linux, c"/proc/self/environ", b"\0", found);
+            return;
+        }
+        while !(*entry).is_null() {
+            found(std::ffi::CStr::from_ptr(*entry).to_bytes());
+            entry = entry.add(1);
+        }
+    }
+}

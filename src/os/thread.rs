@@ -79,3 +79,10 @@ pub(crate) fn memory_policy() -> Result<MemoryPolicy, Errno> {
         _ => MemoryPolicy::Local,
     })
 }
+
+/// The CPU that runs this thread. Costs no system call on x86-64, or with glibc 2.35 and later.
+#[inline]
+pub(crate) fn current_cpu() -> c_int {
+    // SAFETY: takes no arguments.
+    unsafe { libc::sched_getcpu() }
+}

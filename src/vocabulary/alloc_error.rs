@@ -94,6 +94,13 @@ impl From<Cause> for Refusal {
     }
 }
 
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.cause.explanation())?;
+        self.source.as_ref().map_or(Ok(()), |source| write!(f, ": {source}"))
+    }
+}
+
 /// A pool's state at the moment of a failure.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PoolFigures {
@@ -178,10 +185,7 @@ impl fmt::Display for AllocError {
         if let Some(node) = self.node() {
             write!(f, " on node {node}")?;
         }
-        write!(f, ": {}", self.cause().explanation())?;
-        if let Some(source) = &self.refusal.source {
-            write!(f, ": {source}")?;
-        }
+        write!(f, ": {}", self.refusal)?;
         let Some(figures) = self.figures else { return Ok(()) };
         match figures.limit {
             Some(limit) => write!(f, " (limit {}", ByteSize::new(limit))?,

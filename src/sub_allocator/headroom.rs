@@ -1,0 +1,141 @@
+//! Whether the node and the cgroups really have room, asked before any page is touched.
+//!
+//! The kernel answers a touch that does not fit with SIGKILL. Threads that check at the same time
+//! would all see the same room, so each books what it was promised until it has touched it.
+
+use super::system_failure;
+use crate::os::cgroup::CgroupMount;
+use crate::os::{ForkLock, Kernel, Lock, MAX_NODES, nodes};
+use crate::vocabulary::{Cause, MIB, NodeId, Refusal};
+
+/// Filling a small node to within 8 MiB got the process killed; 16 MiB did not.
+const LEAST_NODE_RESERVE: usize = 16 * MIB;
+/// Page tables and the pool's own records take up to this fraction more than the blocks.
+const OVERHEAD_DIVISOR: usize = 64;
+
+struct Booked {
+    by_node: [usize; MAX_NODES],
+    /// All nodes draw on the same cgroups.
+    total: usize,
+}
+
+/// Bytes that have passed the check and are not yet touched.
+pub(crate) struct Admissions(Lock<Booked>);
+
+pub(crate) static PROCESS_ADMISSIONS: Admissions = Admissions::new();
+
+impl Admissions {
+    pub(crate) const fn new() -> Self {
+        Self(Lock::new(Booked { by_node: [0; MAX_NODES], total: 0 }))
+    }
+
+    pub(crate) fn fork_lock(&self) -> &dyn ForkLock {
+        &self.0
+    }
+
+    /// In a forked child, the threads that booked are gone.
+    pub(crate) fn forget_bookings(&self) {
+        let mut booked = self.0.lock();
+        if booked.total > 0 {
+            booked.by_node.fill(0);
+            booked.total = 0;
+        }
+    }
+}
+
+pub(super) struct Headroom {
+    kernel: &'static dyn Kernel,
+    admissions: &'static Admissions,
+    node: NodeId,
+    cgroups: Option<CgroupMount>,
+    /// Never taken from the node.
+    reserve: usize,
+    /// The most that the node could ever give.
+    capacity: usize,
+}
+
+impl Headroom {
+    pub(super) fn new(
+        kernel: &'static dyn Kernel,
+        admissions: &'static Admissions,
+        node: NodeId,
+        keep_free: usize,
+    ) -> Result<Self, Refusal> {
+        let kernels_own = nodes::kernel_reserve(kernel, node).map_err(system_failure)?;
+        let reserve = kernels_own.saturating_add(8 * MIB).max(LEAST_NODE_RESERVE);
+        let reserve = reserve.saturating_add(keep_free);
+        let total = nodes::memory(kernel, node).map_err(system_failure)?.total;
+        let cgroups = CgroupMount::find(kernel).map_err(system_failure)?;
+        let capacity = total.saturating_sub(reserve);
+        Ok(Self { kernel, admissions, node, cgroups, reserve, capacity })
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub(super) fn cgroup_limit(&self) -> Option<usize> {
+        Some(self.cgroups.as_ref()?.memory(self.kernel, 0).ok()??.limit)
+    }
+
+    pub(super) fn booking(&self) -> Booking<'_> {
+        Booking { headroom: self, bytes: 0 }
+    }
+
+    fn check(&self, booked: &Booked, bytes: usize, held: usize) -> Result<(), Refusal> {
+        let needed = bytes + held / OVERHEAD_DIVISOR;
+        if let Some(cgroups) = &self.cgroups {
+            let wanted = needed + booked.total;
+            let reading = cgroups.memory(self.kernel, wanted + LEAST_NODE_RESERVE);
+            if let Some(cgroup) = reading.map_err(system_failure)? {
+                let margin = (cgroup.limit / 16).clamp(2 * MIB, LEAST_NODE_RESERVE);
+                if bytes + margin > cgroup.limit {
+                    return Err(Cause::TooLarge.into());
+                }
+                if wanted + margin > cgroup.available {
+                    return Err(Cause::Cgroup.into());
+                }
+            }
+        }
+        let available = nodes::memory(self.kernel, self.node).map_err(system_failure)?.available;
+        if needed + booked.by_node[self.slot()] > available.saturating_sub(self.reserve) {
+            return Err(Cause::NodeFull.into());
+        }
+        Ok(())
+    }
+
+    fn slot(&self) -> usize {
+        self.node.get() as usize % MAX_NODES
+    }
+}
+
+/// One commit's claim on the headroom, given up on drop.
+pub(super) struct Booking<'a> {
+    headroom: &'a Headroom,
+    bytes: usize,
+}
+
+impl Booking<'_> {
+    /// Checks that `untouched` more bytes fit, and books them in place of the last booking.
+    pub(super) fn renew(&mut self, untouched: usize, held: usize) -> Result<(), Refusal> {
+        let mut booked = self.headroom.admissions.0.lock();
+        self.cancel(&mut booked);
+        self.headroom.check(&booked, untouched, held)?;
+        booked.by_node[self.headroom.slot()] += untouched;
+        booked.total += untouched;
+        self.bytes = untouched;
+        Ok(())
+    }
+
+    fn cancel(&mut self, booked: &mut Booked) {
+        booked.by_node[self.headroom.slot()] -= self.bytes;
+        booked.total -= self.bytes;
+        self.bytes = 0;
+    }
+}
+
+impl Drop for Booking<'_> {
+    fn drop(&mut self) {
+        self.cancel(&mut self.headroom.admissions.0.lock());
+    }
+}

@@ -1,0 +1,36 @@
+//! One node's regions: reserve, commit with `mbind`, verify, decommit, release.
+//!
+//! Nothing here allocates or unwinds.
+
+mod counters;
+mod headroom;
+mod ledger;
+#[allow(unsafe_code)]
+pub(crate) mod metadata;
+#[allow(unsafe_code)]
+mod placement;
+#[allow(unsafe_code)]
+mod regions;
+mod visitors;
+
+pub(crate) use counters::{Counters, raise};
+pub(crate) use headroom::{Admissions, PROCESS_ADMISSIONS};
+pub(crate) use ledger::Ledger;
+pub(crate) use regions::{HUGE_PAGE, SubAllocator, SubAllocatorSettings};
+pub(crate) use visitors::{Visitor, Visitors, call_user};
+
+use crate::os::Errno;
+use crate::vocabulary::{Cause, Refusal};
+
+/// What a failed `mmap`, `mprotect` or `mbind` means for the request.
+pub(crate) fn refusal_from(errno: Errno) -> Refusal {
+    match errno {
+        Errno::ENOMEM => Cause::AddressSpace.into(),
+        Errno::EAGAIN => Cause::MemoryLock.into(),
+        errno => system_failure(errno),
+    }
+}
+
+pub(crate) fn system_failure(errno: Errno) -> Refusal {
+    Refusal { cause: Cause::System, source: Some(errno.into()) }
+}
