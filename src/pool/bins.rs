@@ -1,0 +1,143 @@
+//! A thread's free blocks: one stack of addresses per class.
+
+use std::ptr;
+
+use super::size_class::{CLASSES, Class, most_cached};
+
+pub(super) const SLOTS: usize = {
+    let (mut slots, mut index) = (0, 0);
+    while index < CLASSES {
+        slots += most_cached(index);
+        index += 1;
+    }
+    slots
+};
+
+/// `floor <= top <= ceiling`, all within or at the end of this bin's own slots; or all null.
+pub(super) struct Bin {
+    top: *mut usize,
+    floor: *mut usize,
+    ceiling: *mut usize,
+    /// Beside the pointers, because counting needs it on every call.
+    size: u32,
+    slots: u32,
+}
+
+pub(super) struct Bins {
+    bins: [Bin; CLASSES],
+    /// The bytes in the medium classes, which share one budget.
+    pub(super) medium_bytes: usize,
+}
+
+// SAFETY: the pointers lead only to slots that this value has to itself.
+unsafe impl Send for Bins {}
+
+impl Bins {
+    /// Bins that are always both empty and full.
+    pub(super) const fn without_slots() -> Self {
+        const NONE: Bin = Bin {
+            top: ptr::null_mut(),
+            floor: ptr::null_mut(),
+            ceiling: ptr::null_mut(),
+            size: 0,
+            slots: 0,
+        };
+        Self { bins: [NONE; CLASSES], medium_bytes: 0 }
+    }
+
+    /// Every bin starts with no capacity, and earns it by missing.
+    pub(super) fn new(slots: &'static mut [usize; SLOTS]) -> Self {
+        let mut bins = Self::without_slots();
+        let mut rest = slots.as_mut_slice();
+        for class in Class::all() {
+            let (own, later) = rest.split_at_mut(most_cached(class.index()));
+            let (size, slots, floor) = (class.size() as u32, own.len() as u32, own.as_mut_ptr());
+            *bins.of(class) = Bin { top: floor, floor, ceiling: floor, size, slots };
+            rest = later;
+        }
+        bins
+    }
+
+    #[inline(always)]
+    pub(super) fn of(&mut self, class: Class) -> &mut Bin {
+        // SAFETY: a class's index is always below `CLASSES`.
+        unsafe { self.bins.get_unchecked_mut(class.index()) }
+    }
+}
+
+impl Bin {
+    #[inline(always)]
+    pub(super) fn block_size(&self) -> usize {
+        self.size as usize
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self) -> Option<usize> {
+        if self.top == self.floor {
+            return None;
+        }
+        // SAFETY: `top` is above `floor`, so the slot below it is ours.
+        unsafe {
+            self.top = self.top.sub(1);
+            Some(self.top.read())
+        }
+    }
+
+    /// Returns `false` if the bin is full.
+    #[inline(always)]
+    pub(super) fn push(&mut self, block: usize) -> bool {
+        let top = self.top;
+        if top == self.ceiling {
+            return false;
+        }
+        // SAFETY: `top` is below `ceiling`, so its slot is ours.
+        unsafe {
+            top.write(block);
+            self.top = top.add(1);
+        }
+        true
+    }
+
+    pub(super) fn len(&self) -> usize {
+        (self.top.addr() - self.floor.addr()) / size_of::<usize>()
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        (self.ceiling.addr() - self.floor.addr()) / size_of::<usize>()
+    }
+
+    /// As near to `capacity` as the bin's slots and the blocks in it allow.
+    pub(super) fn set_capacity(&mut self, capacity: usize) {
+        self.ceiling = self.floor.wrapping_add(capacity.min(self.slots as usize).max(self.len()));
+    }
+
+    /// The slots up to the capacity, the oldest block first.
+    fn slots(&mut self) -> &mut [usize] {
+        if self.floor.is_null() {
+            return &mut [];
+        }
+        // SAFETY: the slots from `floor` to `ceiling` are ours, and were initialised to zero.
+        unsafe { std::slice::from_raw_parts_mut(self.floor, self.capacity()) }
+    }
+
+    /// Lets `source` add up to `most` blocks, and say how many. Its first will be popped first.
+    pub(super) fn refill(&mut self, most: usize, source: impl FnOnce(&mut [usize]) -> usize) {
+        let len = self.len();
+        let vacant = &mut self.slots()[len..];
+        let most = most.min(vacant.len());
+        let added = source(&mut vacant[..most]);
+        vacant[..added].reverse();
+        self.top = self.top.wrapping_add(added);
+    }
+
+    /// Hands the oldest blocks to `sink`, until only `kept` are left.
+    pub(super) fn spill(&mut self, kept: usize, sink: impl FnOnce(&[usize])) {
+        let len = self.len();
+        if len > kept {
+            let blocks = &mut self.slots()[..len];
+            sink(&blocks[..len - kept]);
+            blocks.copy_within(len - kept.., 0);
+            self.top = self.floor.wrapping_add(kept);
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! The bottom layer: a pool's own allocate, free and resize.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::address_map::{self, Tag, record};
+use super::heap::Goal;
+use super::size_class::{PAGE, span_bytes};
+use super::span::Span;
+use super::{
+    Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, misuse, now_millis,
+};
+use crate::vocabulary::{Cause, MIB, Refusal};
+
+/// A block that a caller holds, as the address map knows it. Having one is the right to free it.
+pub(crate) struct LiveBlock {
+    pool: &'static Pool,
+    address: usize,
+    size: usize,
+    class: Option<Class>,
+    may_be_cached: bool,
+}
+
+impl LiveBlock {
+    /// Aborts on what is plainly not a live block.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be a live block. Only its holder may free or resize the result.
+    #[inline]
+    pub(crate) unsafe fn at(address: usize) -> Self {
+        let tag = Tag::of(address);
+        let Some(pool) = address_map::owner(address).filter(|_| tag != Tag::NONE) else {
+            misuse::not_a_live_block(address)
+        };
+        let class = tag.class();
+        if class.is_some_and(Class::is_small) {
+            misuse::small::check(address);
+        } else if !address.is_multiple_of(PAGE) || !record(address).handed_out.load(Relaxed) {
+            misuse::not_a_live_block(address);
+        }
+        let size = class.map_or_else(|| Span::len_at(address), Class::size);
+        Self { pool, address, size, class, may_be_cached: true }
+    }
+
+    #[inline]
+    pub(crate) fn pool(&self) -> &'static Pool {
+        self.pool
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub(crate) fn is_small(&self) -> bool {
+        self.class.is_some_and(Class::is_small)
+    }
+
+    /// Makes a free take the block straight to the node.
+    pub(crate) fn skip_cache(&mut self) {
+        self.may_be_cached = false;
+    }
+}
+
+impl Pool {
+    /// Whether the request would succeed on an otherwise empty pool.
+    #[inline]
+    pub(crate) fn could_ever_grant(&self, request: Request) -> bool {
+        let largest = self.sub.largest_request();
+        match Class::small(request.size, request.align) {
+            Some(class) => class.slab_shape().bytes <= largest,
+            None => {
+                request.size <= largest
+                    && span_bytes(request.size) <= largest
+                    && request.align <= self.sub.largest_alignment()
+            }
+        }
+    }
+
+    #[inline]
+    fn enter_cache(&'static self, thread: &Thread) -> Option<Entered> {
+        // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
+        unsafe { thread.cache_of(self)?.enter_if(|key| key == self.key) }
+    }
+
+    #[inline]
+    fn allocate_once(&'static self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
+        match Class::small(request.size, request.align) {
+            Some(class) => {
+                let address = self.allocate_small(thread, class, request.effort)?;
+                misuse::small::hand_out(address);
+                Ok(Block { address, size: class.size(), dirty: class.size() })
+            }
+            None => {
+                let block = self.allocate_span(thread, request)?;
+                record(block.address).handed_out.store(true, Relaxed);
+                Ok(block)
+            }
+        }
+    }
+
+    fn allocate_small(
+        &'static self,
+        thread: &Thread,
+        class: Class,
+        effort: Effort,
+    ) -> Result<usize, Refusal> {
+        let reaches_node = effort > Effort::Cache;
+        let found = match self.enter_cache(thread) {
+            Some(mut cache) => {
+                let bin = cache.bins().of(class);
+                if bin.len() == 0 && reaches_node {
+                    bin.set_capacity((2 * bin.capacity()).max(2));
+                    bin.refill(bin.capacity() / 2, |slots| self.take_from_slabs(class, slots));
+                }
+                bin.pop()
+            }
+            None => {
+                let mut one = [0];
+                (reaches_node && self.take_from_slabs(class, &mut one) == 1).then_some(one[0])
+            }
+        };
+        if let Some(address) = found {
+            return Ok(address);
+        }
+        let goal = Goal::New { bytes: class.slab_shape().bytes, align: PAGE };
+        let slab = self.obtain(thread, goal, effort)?.start;
+        self.start_slab(class, slab);
+        Ok(slab)
+    }
+
+    #[inline]
+    fn allocate_span(&'static self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
+        let size = span_bytes(request.size);
+        if let Some(class) = Class::medium(size).filter(|_| request.align <= PAGE)
+            && let Some(mut cache) = self.enter_cache(thread)
+        {
+            let bins = cache.bins();
+            let bin = bins.of(class);
+            if let Some(address) = bin.pop() {
+                bins.medium_bytes -= size;
+                return Ok(Block { address, size, dirty: size });
+            }
+            bin.set_capacity(bin.capacity() + 1);
+        }
+        let goal = Goal::New { bytes: size, align: request.align.max(PAGE) };
+        let span = self.obtain(thread, goal, request.effort)?;
+        Tag::new(self.key, Class::medium(size)).put_on(span.start);
+        Ok(Block { address: span.start, size, dirty: span.dirty })
+    }
+
+    fn free_small(&self, cache: Option<Entered>, class: Class, address: usize) -> bool {
+        misuse::small::take_back(address);
+        let Some(mut cache) = cache else {
+            self.return_to_slabs(class, &[address]);
+            return true;
+        };
+        let bin = cache.bins().of(class);
+        if bin.push(address) {
+            return false;
+        }
+        bin.set_capacity((2 * bin.capacity()).max(2));
+        if bin.push(address) {
+            return false;
+        }
+        bin.spill(bin.capacity() / 2, |blocks| self.return_to_slabs(class, blocks));
+        bin.push(address);
+        true
+    }
+
+    #[inline]
+    fn free_span(&self, cache: Option<Entered>, block: &LiveBlock) -> bool {
+        record(block.address).handed_out.store(false, Relaxed);
+        if let (Some(mut cache), Some(class)) = (cache, block.class) {
+            let budget = self.sub.ledger().limit().map_or(usize::MAX, |limit| limit / 16);
+            let bins = cache.bins();
+            if bins.medium_bytes + block.size <= budget.min(MEDIUM_CACHE_BYTES)
+                && bins.of(class).push(block.address)
+            {
+                bins.medium_bytes += block.size;
+                return false;
+            }
+        }
+        self.return_spans(&[block.address]);
+        true
+    }
+
+    pub(super) fn return_spans(&self, spans: &[usize]) {
+        let now = now_millis();
+        spans.iter().for_each(|&span| Tag::NONE.put_on(span));
+        let mut heap = self.heap.lock();
+        spans.iter().for_each(|&span| heap.give_back(span, 0, now));
+    }
+}
+
+/// What one thread may keep of medium blocks. It is taken back once the thread is idle, or
+/// another needs it.
+const MEDIUM_CACHE_BYTES: usize = 8 * MIB;
+
+impl Layer for &'static Pool {
+    #[inline(always)]
+    fn pool(&self) -> &'static Pool {
+        self
+    }
+
+    #[inline]
+    fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
+        if thread.is_calling_out(self) {
+            return Err(Cause::Reentrant.into());
+        }
+        if self.is_closed() {
+            return Err(Cause::Closed.into());
+        }
+        if !self.could_ever_grant(request) {
+            return Err(Cause::TooLarge.into());
+        }
+        thread.expect_to_stay();
+        let mut has_reclaimed = request.effort < Effort::Reclaim;
+        loop {
+            let refusal = match self.allocate_once(thread, request) {
+                Ok(block) => return Ok(block),
+                Err(refusal) => refusal,
+            };
+            if has_reclaimed || !refusal.cause.may_pass() || !self.reclaim(thread, refusal.cause) {
+                self.release_if_closed(thread);
+                return Err(refusal);
+            }
+            has_reclaimed = true;
+        }
+    }
+
+    #[inline]
+    fn free(&self, thread: &Thread, block: LiveBlock) -> bool {
+        let wants_cache = block.may_be_cached && block.class.is_some();
+        let cache = if wants_cache { self.enter_cache(thread) } else { None };
+        let reached_node = match block.class {
+            Some(class) if class.is_small() => self.free_small(cache, class, block.address),
+            _ => self.free_span(cache, &block),
+        };
+        self.release_if_closed(thread);
+        reached_node
+    }
+
+    fn resize(&self, thread: &Thread, block: &mut LiveBlock, size: usize, effort: Effort) -> bool {
+        if block.is_small() || size > self.sub.largest_request() {
+            return false;
+        }
+        let (start, bytes) = (block.address, span_bytes(size));
+        if bytes < block.size {
+            self.heap.lock().give_back(start, bytes, now_millis());
+            self.release_if_closed(thread);
+        } else if bytes > block.size
+            && (thread.is_calling_out(self)
+                || self.obtain(thread, Goal::Extend { start, bytes }, effort).is_err())
+        {
+            return false;
+        }
+        (block.size, block.class) = (bytes, Class::medium(bytes));
+        Tag::new(self.key, block.class).put_on(start);
+        true
+    }
+}
+
+impl CachedLayer for &'static Pool {
+    #[inline(always)]
+    fn take_cached(cache: &mut Entered, class: Class) -> Option<Block> {
+        let bin = cache.bins().of(class);
+        let size = bin.block_size();
+        let address = bin.pop()?;
+        misuse::small::hand_out(address);
+        Some(Block { address, size, dirty: size })
+    }
+
+    #[inline(always)]
+    unsafe fn put_cached(cache: &mut Entered, class: Class, address: usize) -> bool {
+        let is_cached = cache.bins().of(class).push(address);
+        if is_cached {
+            misuse::small::take_back(address);
+        }
+        is_cached
+    }
+}

@@ -1,0 +1,167 @@
+//! All of a pool's thread caches: making and parking them, adding up their tallies, and taking
+//! back what they hold. Relaxed throughout: the lock on the list orders it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::bins::Bins;
+use super::cache::Cache;
+use super::{Key, Pool, Thread, Totals};
+use crate::os::{Lock, MAX_NODES, is_forking, process};
+use crate::sub_allocator::metadata;
+
+/// For each node, the caches of finished threads, linked through `next_of_pool`.
+pub(super) static PARKED: Lock<[Option<&'static Cache>; MAX_NODES]> = Lock::new([None; MAX_NODES]);
+
+pub(super) struct CacheList {
+    first: Option<&'static Cache>,
+}
+
+impl CacheList {
+    pub(super) const EMPTY: Self = Self { first: None };
+
+    /// Reads each link ahead, so the cache just returned may be removed.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &'static Cache> + use<> {
+        std::iter::successors(self.first, |cache| cache.next_of_pool.get())
+    }
+
+    fn push(&mut self, cache: &'static Cache) {
+        cache.previous_of_pool.set(None);
+        cache.next_of_pool.set(self.first);
+        if let Some(second) = self.first.replace(cache) {
+            second.previous_of_pool.set(Some(cache));
+        }
+    }
+
+    fn remove(&mut self, cache: &Cache) {
+        let (previous, next) = (cache.previous_of_pool.get(), cache.next_of_pool.get());
+        match previous {
+            Some(previous) => previous.next_of_pool.set(next),
+            None => self.first = next,
+        }
+        if let Some(next) = next {
+            next.previous_of_pool.set(previous);
+        }
+    }
+}
+
+/// Whose caches to empty.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Whose {
+    Everyone,
+    /// Threads that have made no call since the last time this was asked.
+    IdleThreads,
+}
+
+impl Whose {
+    fn includes(self, cache: &Cache) -> bool {
+        if self == Self::Everyone {
+            return true;
+        }
+        let totals = cache.tally.totals();
+        let calls = totals.allocations.wrapping_add(totals.frees);
+        let is_idle = cache.calls_when_seen.swap(calls, Relaxed) == calls;
+        is_idle && cache.calls_when_emptied.swap(calls, Relaxed) != calls
+    }
+}
+
+impl Pool {
+    fn parking_slot(&self) -> usize {
+        self.node().get() as usize % MAX_NODES
+    }
+
+    fn park(&self, cache: &'static Cache) {
+        let top = &mut PARKED.lock()[self.parking_slot()];
+        cache.next_of_pool.set(top.replace(cache));
+    }
+
+    fn unpark_or_make(&self) -> Option<&'static Cache> {
+        {
+            let top = &mut PARKED.lock()[self.parking_slot()];
+            if let Some(cache) = *top {
+                *top = cache.next_of_pool.get();
+                return Some(cache);
+            }
+        }
+        let (kernel, node) = (self.sub.kernel(), self.node());
+        let slots = metadata::words(kernel, node).ok()?;
+        metadata::place(kernel, node, || Cache::new(Bins::new(slots))).ok()
+    }
+
+    /// A cache for the calling thread; `None` if the pool is closed or there is no memory for one.
+    pub(super) fn open_cache(&'static self, is_away: bool) -> Option<&'static Cache> {
+        let cache = self.unpark_or_make()?;
+        let mut caches = self.caches.lock();
+        if self.is_closed() {
+            self.park(cache);
+            return None;
+        }
+        cache.pool.set(Some(self));
+        cache.tally.set_away(is_away);
+        cache.calls_when_seen.store(0, Relaxed);
+        cache.calls_when_emptied.store(0, Relaxed);
+        cache.gate.open(self.key.0);
+        caches.push(cache);
+        Some(cache)
+    }
+
+    /// Empties and parks a cache, and returns whether it held anything.
+    ///
+    /// # Safety
+    ///
+    /// The cache must be the calling thread's in this pool, and the thread must not use it again.
+    pub(super) unsafe fn close_cache(&self, cache: &'static Cache) -> bool {
+        let mut caches = self.caches.lock();
+        // SAFETY: the lock is held, and the caller owns the cache.
+        let held_any = unsafe { cache.empty_into(self) };
+        self.unlist(&mut caches, cache);
+        self.park(cache);
+        held_any
+    }
+
+    pub(super) fn unlist(&self, caches: &mut CacheList, cache: &Cache) {
+        cache.gate.shut(Key::NONE.0);
+        cache.pool.set(None);
+        cache.tally.retire(self.counters());
+        caches.remove(cache);
+    }
+
+    /// Takes cached blocks back to the node, and returns whether there were any. Where the kernel
+    /// offers no barrier, only the calling thread's cache can be reached.
+    pub(super) fn empty_caches(&self, thread: &Thread, whose: Whose) -> bool {
+        let own = thread.existing_cache_of(self);
+        let caches = self.caches.lock();
+        let is_closing = self.is_closed();
+        let (mut held_any, mut any_borrowed) = (false, false);
+        for cache in caches.iter().filter(|cache| whose.includes(cache)) {
+            cache.gate.shut(Key::NONE.0);
+            cache.is_borrowed.store(true, Relaxed);
+            any_borrowed |= own.is_none_or(|own| !std::ptr::eq(own, cache));
+        }
+        // During a fork, threads inside their caches may be waiting for locks that this one holds.
+        let has_barrier = any_borrowed && !is_forking() && process::barrier_on_all_threads();
+        for cache in caches.iter().filter(|cache| cache.is_borrowed.swap(false, Relaxed)) {
+            if has_barrier || own.is_some_and(|own| std::ptr::eq(own, cache)) {
+                while !cache.gate.is_vacant() {
+                    process::nap(Duration::from_micros(20));
+                }
+                // SAFETY: the lock is held, and the cache is either this thread's, or shut before
+                // the barrier and vacant after it.
+                held_any |= unsafe { cache.empty_into(self) };
+            }
+            if !is_closing {
+                cache.gate.open(self.key.0);
+            }
+        }
+        held_any
+    }
+
+    /// Everything that threads have counted, and the number of threads still counting.
+    pub(crate) fn totals(&self) -> (Totals, usize) {
+        let caches = self.caches.lock();
+        let retired = (Totals::retired(self.counters()), 0);
+        caches
+            .iter()
+            .fold(retired, |(sum, threads), cache| (sum.plus(cache.tally.totals()), threads + 1))
+    }
+}

@@ -1,0 +1,69 @@
+//! Keeps every pool usable in a forked child, by holding all locks across the fork.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cache_list::PARKED;
+use super::{POOL_LIST, Thread, all_pools};
+use crate::os::{self, ForkLock, Lock, process};
+use crate::sub_allocator::{PROCESS_ADMISSIONS, metadata};
+
+/// For callers that must create at most one pool for a purpose and cannot use another kind of lock.
+pub(crate) static CREATION: Lock<()> = Lock::new(());
+
+pub(super) fn install_handlers() {
+    // Relaxed: it only picks the one thread that registers.
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    if !INSTALLED.swap(true, Relaxed) {
+        // SAFETY: the three are `extern "C"` functions that keep the contract of fork handlers.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
+        process::prepare_barrier();
+    }
+}
+
+/// In lock order, but for the first two, which keep the set of locks from changing.
+fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
+    for pool in all_pools() {
+        visit(&pool.caches);
+        pool.slabs.iter().for_each(|class| visit(&class.0));
+        visit(&pool.heap);
+    }
+    visit(&PARKED);
+    visit(metadata::fork_lock());
+    visit(PROCESS_ADMISSIONS.fork_lock());
+}
+
+unsafe extern "C" fn before_fork() {
+    CREATION.hold();
+    POOL_LIST.hold();
+    for_each_inner_lock(|lock| lock.hold());
+    // SAFETY: those are all the locks there are, and a pool made from here on is this thread's alone.
+    unsafe { os::set_forking(true) };
+}
+
+unsafe extern "C" fn after_fork() {
+    // SAFETY: `before_fork` held them all on this thread. The locks of a pool that another
+    // handler made since are free and unseen by other threads, so releasing them does nothing.
+    unsafe {
+        os::set_forking(false);
+        for_each_inner_lock(|lock| lock.release());
+        POOL_LIST.release();
+        CREATION.release();
+    }
+}
+
+/// The other threads are gone, perhaps from the middle of a call, so their caches are abandoned.
+unsafe extern "C" fn in_child() {
+    // SAFETY: the child's one thread is the one that ran `before_fork`.
+    unsafe { after_fork() };
+    PROCESS_ADMISSIONS.forget_bookings();
+    for pool in all_pools() {
+        let own = Thread::current().existing_cache_of(pool);
+        let mut caches = pool.caches.lock();
+        for cache in caches.iter().filter(|&cache| own.is_none_or(|own| !std::ptr::eq(own, cache)))
+        {
+            pool.unlist(&mut caches, cache);
+        }
+        pool.heap.lock().in_transit = 0;
+    }
+}

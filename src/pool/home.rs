@@ -1,0 +1,45 @@
+//! Which node's memory is nearest to the CPU that a thread is on.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::os::{Linux, MAX_NODES, NodeMask, nodes, thread};
+use crate::vocabulary::NodeId;
+
+struct Machine {
+    with_memory: NodeMask,
+    first: NodeId,
+    has_several: bool,
+}
+
+fn machine() -> &'static Machine {
+    static MACHINE: OnceLock<Machine> = OnceLock::new();
+    MACHINE.get().unwrap_or_else(|| {
+        let with_memory = nodes::with_memory(&Linux).unwrap_or(NodeMask::EMPTY);
+        let first = NodeId::new(with_memory.iter().next().unwrap_or(0));
+        let has_several = with_memory.iter().count() > 1;
+        MACHINE.get_or_init(|| Machine { with_memory, first, has_several })
+    })
+}
+
+/// Makes no system call on a machine with one node.
+pub(super) fn of_current_cpu() -> NodeId {
+    /// For memoryless nodes, the nearest memory plus one. Relaxed: any thread finds the same.
+    static NEAREST: [AtomicU16; MAX_NODES] = [const { AtomicU16::new(0) }; _];
+
+    let machine = machine();
+    let Some(node) = machine.has_several.then(thread::current_node).flatten() else {
+        return machine.first;
+    };
+    if machine.with_memory.contains(node.get()) {
+        return node;
+    }
+    let known = &NEAREST[node.get() as usize % MAX_NODES];
+    if let Some(nearest) = known.load(Relaxed).checked_sub(1) {
+        return NodeId::new(nearest.into());
+    }
+    let nearest = nodes::nearest(&Linux, node, &machine.with_memory).unwrap_or(machine.first);
+    known.store(nearest.get() as u16 + 1, Relaxed);
+    nearest
+}

@@ -1,0 +1,191 @@
+//! Cuts a node's regions into blocks: spans, slabs and thread caches, the address map that leads
+//! from a block back to its pool, and the thread record.
+//!
+//! Nothing here allocates or unwinds. Locks are taken in this order, and `fork` takes them all:
+//!
+//! 1. the creation of a pool that must be unique
+//! 2. the list of pools
+//! 3. one pool's list of caches
+//! 4. that pool's classes, in rising order
+//! 5. that pool's heap
+//! 6. parked caches, metadata, admissions
+//!
+//! A thread inside its cache takes only 4 and 5. Users' code runs with no lock held.
+
+#[allow(unsafe_code)]
+mod address_map;
+#[allow(unsafe_code)]
+mod bins;
+#[allow(unsafe_code)]
+mod blocks;
+#[allow(unsafe_code)]
+mod cache;
+#[allow(unsafe_code)]
+mod cache_list;
+#[allow(unsafe_code)]
+mod fork;
+mod free_index;
+mod gate;
+#[allow(unsafe_code)]
+mod growth;
+mod heap;
+mod home;
+#[allow(unsafe_code)]
+mod layer;
+mod misuse;
+#[allow(unsafe_code)]
+mod purge;
+mod reclaim;
+mod size_class;
+mod slabs;
+mod span;
+mod tally;
+#[allow(unsafe_code)]
+mod thread;
+#[allow(unsafe_code)]
+mod thread_slot;
+
+mod sync {
+    pub(super) use std::sync::atomic::{AtomicBool, AtomicU32};
+
+    #[inline(always)]
+    pub(super) fn owner_fence() {
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+    }
+}
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+pub(crate) use address_map::Key;
+pub(crate) use blocks::LiveBlock;
+pub(crate) use cache::Entered;
+pub(crate) use fork::CREATION;
+pub(crate) use layer::{
+    Block, CachedLayer, Effort, Layer, Request, allocate_cached, allocate_default_cached, free,
+    free_cached, free_default_cached, resize,
+};
+pub(crate) use size_class::{Class, MIN_ALIGN, SMALL_MAX};
+pub(crate) use tally::{BALANCE_BOUND, Totals, publish};
+pub(crate) use thread::Thread;
+
+use crate::os::{Lock, StaticRef, process};
+use crate::sub_allocator::{Counters, SubAllocator, SubAllocatorSettings, metadata};
+use crate::vocabulary::{Cause, NodeId, Refusal};
+use cache_list::CacheList;
+use heap::Heap;
+use size_class::{PAGE, SMALL_CLASSES};
+use slabs::PartialSlabs;
+
+/// A pool's control block. It is never unmapped, so handles to a closed pool stay safe.
+pub(crate) struct Pool {
+    key: Key,
+    sub: &'static SubAllocator,
+    /// The top of this pool's stack of layers, where frees enter.
+    owner: OnceLock<&'static dyn Layer>,
+    /// Milliseconds before free memory is given back; `None` for never.
+    idle_delay: Option<u32>,
+    /// Relaxed: `close` sets it before it takes the locks on the caches and the heap, and whoever
+    /// returns memory reads it after taking one of those.
+    closed: AtomicBool,
+    older: StaticRef<Pool>,
+    caches: Lock<CacheList>,
+    slabs: [PartialSlabs; SMALL_CLASSES],
+    heap: Lock<Heap>,
+}
+
+/// The newest of all pools ever made; each links to the one before.
+static NEWEST_POOL: StaticRef<Pool> = StaticRef::empty();
+static POOL_LIST: Lock<()> = Lock::new(());
+
+fn all_pools() -> impl Iterator<Item = &'static Pool> {
+    std::iter::successors(NEWEST_POOL.get(), |pool| pool.older.get())
+}
+
+/// Wraps after 49 days, so it is only for differences.
+fn now_millis() -> u32 {
+    process::coarse_millis() as u32
+}
+
+impl Pool {
+    const fn new(key: Key, sub: &'static SubAllocator, granule: usize, delay: Option<u32>) -> Self {
+        Self {
+            key,
+            sub,
+            owner: OnceLock::new(),
+            idle_delay: delay,
+            closed: AtomicBool::new(false),
+            older: StaticRef::empty(),
+            caches: Lock::new(CacheList::EMPTY),
+            slabs: [const { PartialSlabs::new() }; SMALL_CLASSES],
+            heap: Lock::new(Heap::new(granule)),
+        }
+    }
+
+    /// Part of `create`, for callers that hold a lock during that: libc may allocate here.
+    pub(crate) fn prepare_process() {
+        fork::install_handlers();
+    }
+
+    /// Builds a sub-allocator, a pool over it and the layers that `wrap` puts round that, all on
+    /// their node. A delay of more than 24 days means never.
+    pub(crate) fn create<L: Layer>(
+        settings: SubAllocatorSettings,
+        idle_delay: Duration,
+        wrap: impl FnOnce(&'static Self) -> L,
+    ) -> Result<&'static L, Refusal> {
+        Self::prepare_process();
+        let (kernel, node) = (settings.kernel, settings.node);
+        let sub = SubAllocator::new(settings)?;
+        let sub = metadata::place(kernel, node, || sub)?;
+        let key = Key::next().ok_or(Cause::System)?;
+        let granule = kernel.page_size().max(PAGE);
+        let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
+        let pool = metadata::place(kernel, node, || Self::new(key, sub, granule, delay))?;
+        let stack = metadata::place(kernel, node, || wrap(pool))?;
+        pool.owner.get_or_init(|| stack);
+        let _list = POOL_LIST.lock();
+        pool.older.set(NEWEST_POOL.get());
+        NEWEST_POOL.set(Some(pool));
+        Ok(stack)
+    }
+
+    #[inline(always)]
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+
+    #[inline]
+    pub(crate) fn sub_allocator(&self) -> &'static SubAllocator {
+        self.sub
+    }
+
+    #[inline]
+    pub(crate) fn node(&self) -> NodeId {
+        self.sub.node()
+    }
+
+    #[inline]
+    pub(crate) fn counters(&self) -> &'static Counters {
+        self.sub.ledger().counters()
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.load(Relaxed)
+    }
+
+    pub(crate) fn largest_free(&self) -> usize {
+        self.heap.lock().warm.largest()
+    }
+
+    #[inline]
+    fn owner(&self) -> &'static dyn Layer {
+        match self.owner.get() {
+            Some(&owner) => owner,
+            None => process::die(format_args!("a pool was used before it was built")),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Gives free memory and address space back to the kernel.
+
+use super::heap::Heap;
+use super::size_class::PAGE;
+use super::span::{Edges, Span, SpanList, State};
+use super::{Pool, Thread, address_map};
+use crate::os::Extent;
+use crate::sub_allocator::HUGE_PAGE;
+use crate::vocabulary::KIB;
+
+/// Smaller idle spans are not worth a system call and a broken huge page.
+const LEAST_DECAYED: usize = 128 * KIB;
+
+#[derive(Clone, Copy)]
+pub(super) enum Purge {
+    Everything,
+    AtLeast(usize),
+    /// Spans that were free for `delay` milliseconds at `now`, as long as `keep` bytes stay.
+    Idle {
+        now: u32,
+        delay: u32,
+        keep: usize,
+    },
+}
+
+impl Purge {
+    fn part_of(self, span: &Span, granule: usize, whole_regions: bool) -> Option<Extent> {
+        let extent = span.extent();
+        let part = match self {
+            _ if whole_regions => return span.edges.enclose(Edges::REGION).then_some(extent),
+            // Signed, because a span freed since `now` was read is younger than zero.
+            Self::Idle { now, delay, .. }
+                if (now.wrapping_sub(span.freed_at) as i32) < delay as i32 =>
+            {
+                return None;
+            }
+            Self::Idle { .. } if span.len >= 2 * HUGE_PAGE => extent.shrunk_to(HUGE_PAGE),
+            _ => extent.shrunk_to(granule),
+        };
+        (part.len > 0).then_some(part)
+    }
+
+    /// Takes the chosen pages out of the heap in one pass.
+    fn take_from(self, heap: &mut Heap, whole_regions: bool) -> SpanList {
+        let (least, mut wanted) = match self {
+            Self::Everything => (PAGE, usize::MAX),
+            Self::AtLeast(bytes) => (PAGE, bytes),
+            Self::Idle { keep, .. } => (LEAST_DECAYED, heap.warm.bytes().saturating_sub(keep)),
+        };
+        let mut taken = SpanList::EMPTY;
+        let mut cursor = heap.warm.cursor(least);
+        while wanted > 0
+            && let Some(span) = cursor.next(&heap.warm)
+        {
+            if let Some(part) = self.part_of(&span, heap.granule, whole_regions) {
+                taken.push_back(heap.carve(&span, part).start);
+                wanted = wanted.saturating_sub(part.len);
+            }
+        }
+        taken
+    }
+}
+
+impl Pool {
+    /// Decommits free spans, and returns how many bytes.
+    pub(super) fn purge(&self, thread: &Thread, purge: Purge) -> usize {
+        // Asking about visitors fixes their list, which an unused pool must not do.
+        if self.heap.lock().warm.bytes() == 0 {
+            return 0;
+        }
+        let whole_regions = self.sub.is_visited();
+        let mut heap = self.heap.lock();
+        let taken = purge.take_from(&mut heap, whole_regions);
+        if taken.first().is_none() {
+            return 0;
+        }
+        heap.in_transit += 1;
+        drop(heap);
+
+        let mut purged = 0;
+        for mut span in taken.iter().map(Span::at) {
+            let extent = span.extent();
+            // SAFETY: the span was free and is taken until it is inserted below. It is whole
+            // granules, or one whole region where there are visitors.
+            let decommit = || unsafe { self.sub.decommit(extent) };
+            span.state = State::Warm;
+            span.dirty = span.len;
+            if thread.call_out(self, decommit) {
+                address_map::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
+                span.state = State::Cold;
+                span.edges = span.edges.without(Edges::REGION);
+                purged += span.len;
+            }
+            self.heap.lock().insert(span);
+        }
+        let mut heap = self.heap.lock();
+        heap.in_transit = heap.in_transit.saturating_sub(1);
+        purged
+    }
+
+    /// Unmaps the reservations that hold nothing, and returns whether there were any.
+    pub(super) fn release_reservations(&self) -> bool {
+        let mut released = false;
+        loop {
+            let Some(unused) = self.heap.lock().take_unused_reservation() else { return released };
+            // Before the unmapping, after which the addresses may be another pool's.
+            address_map::forget(unused.extent());
+            // SAFETY: a whole reservation that was cold, and that the heap no longer has.
+            if !unsafe { self.sub.release(unused.extent()) } {
+                self.heap.lock().insert(Span::reservation(unused.extent()));
+                return released;
+            }
+            released = true;
+        }
+    }
+
+    /// Decommits every free span, and returns how many bytes.
+    pub(crate) fn decommit_idle(&self, thread: &Thread) -> usize {
+        self.purge(thread, Purge::Everything)
+    }
+
+    /// Gives back free memory and address space, and returns whether there was any.
+    pub(super) fn release_idle(&self, thread: &Thread) -> bool {
+        (self.decommit_idle(thread) > 0) | self.release_reservations()
+    }
+}

@@ -1,0 +1,121 @@
+//! The node's slabs of one small class. Threads take and return blocks in batches.
+//!
+//! A bitmap in the address map says which blocks are free, so nothing is written into a free
+//! block, and blocks go out in address order. Relaxed throughout: the class's lock orders it.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::address_map::{self, Tag, record};
+use super::size_class::{Class, PAGE};
+use super::span::SpanList;
+use super::{Pool, misuse, now_millis};
+use crate::os::Lock;
+
+/// The slabs with both free and taken blocks. Full ones are on no list, and empty ones go straight
+/// back to the heap. Aligned so that classes share no cache line.
+#[repr(align(64))]
+pub(super) struct PartialSlabs(pub(super) Lock<SpanList>);
+
+impl PartialSlabs {
+    pub(super) const fn new() -> Self {
+        Self(Lock::new(SpanList::EMPTY))
+    }
+}
+
+impl Pool {
+    /// Makes a slab of the taken span at `slab`. Its first block is the caller's.
+    pub(super) fn start_slab(&self, class: Class, slab: usize) {
+        let shape = class.slab_shape();
+        for (index, page) in (slab..slab + shape.bytes).step_by(PAGE).enumerate() {
+            record(page).pages_into_slab.store(index as u8, Relaxed);
+            Tag::new(self.key, Some(class)).put_on(page);
+        }
+        for (index, word) in address_map::free_map(slab).iter().enumerate() {
+            let blocks = shape.blocks.saturating_sub(index * 64).min(64) as u32;
+            let free = u64::MAX.unbounded_shr(64 - blocks);
+            word.store(if index == 0 { free & !1 } else { free }, Relaxed);
+        }
+        record(slab).count.store(shape.blocks as u32 - 1, Relaxed);
+        self.slabs[class.index()].0.lock().push_front(slab);
+    }
+
+    /// Fills the front of `blocks` from the slabs that exist, and returns how many there were.
+    pub(super) fn take_from_slabs(&self, class: Class, blocks: &mut [usize]) -> usize {
+        let size = class.size();
+        let mut partial = self.slabs[class.index()].0.lock();
+        let mut taken = 0;
+        while taken < blocks.len()
+            && let Some(slab) = partial.first()
+        {
+            let free_blocks = &record(slab).count;
+            let available = free_blocks.load(Relaxed) as usize;
+            let batch = available.min(blocks.len() - taken);
+            let mut words = address_map::free_map(slab).iter().zip((slab..).step_by(64 * size));
+            let mut slots = &mut blocks[taken..taken + batch];
+            while !slots.is_empty() {
+                let Some((word, base)) = words.next() else { misuse::corrupt_slab(slab) };
+                let mut free = word.load(Relaxed);
+                while free != 0
+                    && let Some(slot) = slots.split_off_first_mut()
+                {
+                    *slot = base + free.trailing_zeros() as usize * size;
+                    free &= free - 1;
+                }
+                word.store(free, Relaxed);
+            }
+            taken += batch;
+            free_blocks.store((available - batch) as u32, Relaxed);
+            if batch == available {
+                partial.remove(slab);
+            }
+        }
+        taken
+    }
+
+    pub(super) fn return_to_slabs(&self, class: Class, mut blocks: &[usize]) {
+        let (size, shape) = (class.size(), class.slab_shape());
+        let mut emptied = SpanList::EMPTY;
+        let mut partial = self.slabs[class.index()].0.lock();
+        while let Some(&first) = blocks.first() {
+            if Tag::of(first).small_class_in(self.key) != Some(class) {
+                misuse::not_a_live_block(first);
+            }
+            let slab =
+                (first / PAGE - usize::from(record(first).pages_into_slab.load(Relaxed))) * PAGE;
+            let free_map = address_map::free_map(slab);
+            // Neighbours tend to be freed together, and share the look-ups above.
+            let mut returned = 0;
+            for &block in blocks.iter().take_while(|&&block| block.wrapping_sub(slab) < shape.bytes)
+            {
+                let index = ((block - slab) * shape.reciprocal) >> 32;
+                let (word, bit) = (&free_map[index / 64 % free_map.len()], 1 << (index % 64));
+                let free = word.load(Relaxed);
+                if free & bit != 0 || slab + index * size != block || index >= shape.blocks {
+                    misuse::not_a_live_block(block);
+                }
+                word.store(free | bit, Relaxed);
+                returned += 1;
+            }
+            blocks = &blocks[returned..];
+
+            let free_blocks = &record(slab).count;
+            let before = free_blocks.load(Relaxed) as usize;
+            free_blocks.store((before + returned) as u32, Relaxed);
+            if before == 0 {
+                // At the back it has time to gather more frees before it is used again.
+                partial.push_back(slab);
+            }
+            if before + returned == shape.blocks {
+                partial.remove(slab);
+                (slab..slab + shape.bytes).step_by(PAGE).for_each(|page| Tag::NONE.put_on(page));
+                emptied.push_back(slab);
+            }
+        }
+        drop(partial);
+        if emptied.first().is_some() {
+            let now = now_millis();
+            let mut heap = self.heap.lock();
+            emptied.iter().for_each(|slab| heap.give_back(slab, 0, now));
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! The thread record: a thread's caches and its home node, found once per call.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use super::cache::{Cache, NO_CACHE};
+use super::reclaim::{self, UPKEEP_MILLIS};
+use super::tally::Tally;
+use super::{Key, Pool, home, thread_slot};
+use crate::os::{self, process};
+use crate::vocabulary::NodeId;
+
+/// Pools share slots by the low bits of their keys. A miss costs a walk of the thread's list.
+pub(super) const SLOTS: usize = 32;
+const TRACKED_CALL_OUTS: usize = 6;
+/// libc frees a few blocks after a thread's destructors have run. A cache made for those would
+/// never be closed, so a thread that has only freed gets one only after this many calls.
+const CALLS_BEFORE_CACHING: u8 = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Life {
+    Unseen = 0,
+    Running,
+    /// The thread's destructors have run, or could not be registered: it goes without caches.
+    Finished,
+}
+
+/// Every field after the slots starts as zero; `thread_slot` spells that out in assembly.
+#[repr(C)]
+pub(crate) struct Thread {
+    default_cache: Cell<&'static Cache>,
+    slots: [Cell<&'static Cache>; SLOTS],
+    first_cache: Cell<Option<&'static Cache>>,
+    last_upkeep: Cell<u64>,
+    /// Until this time, the thread is taken to be confined to one node.
+    confined_until: Cell<u64>,
+    /// The CPU on which `home` was found, plus two; zero at first.
+    cpu_mark: Cell<c_int>,
+    home: Cell<u32>,
+    /// The node that the global allocator was told to use, plus one.
+    chosen_node: Cell<u32>,
+    /// The keys of the pools whose visitors or callbacks this thread is running.
+    call_outs: [Cell<u32>; TRACKED_CALL_OUTS],
+    call_out_depth: Cell<u32>,
+    uncached_calls: Cell<u8>,
+    life: Cell<Life>,
+}
+
+impl Thread {
+    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+    pub(super) const fn new() -> Self {
+        Self {
+            default_cache: Cell::new(&NO_CACHE),
+            slots: [const { Cell::new(&NO_CACHE) }; SLOTS],
+            first_cache: Cell::new(None),
+            last_upkeep: Cell::new(0),
+            confined_until: Cell::new(0),
+            cpu_mark: Cell::new(0),
+            home: Cell::new(0),
+            chosen_node: Cell::new(0),
+            call_outs: [const { Cell::new(0) }; TRACKED_CALL_OUTS],
+            call_out_depth: Cell::new(0),
+            uncached_calls: Cell::new(0),
+            life: Cell::new(Life::Unseen),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn current() -> &'static Self {
+        thread_slot::current()
+    }
+
+    /// One of this thread's caches or `NO_CACHE`; the key on its gate says whether it is `key`'s.
+    #[inline(always)]
+    pub(super) fn slot(&self, key: Key) -> &'static Cache {
+        self.slots[key.serial() % SLOTS].get()
+    }
+
+    #[inline(always)]
+    pub(super) fn default_cache(&self) -> &'static Cache {
+        self.default_cache.get()
+    }
+
+    /// The pool that the global allocator's fast path uses, until the thread's node changes.
+    #[inline]
+    pub(crate) fn default_pool(&self) -> Option<&'static Pool> {
+        self.default_cache().pool.get()
+    }
+
+    #[inline]
+    pub(crate) fn set_default_pool(&self, pool: &Pool) {
+        if !self.default_cache().is_of(pool) {
+            self.default_cache.set(self.existing_cache_of(pool).unwrap_or(&NO_CACHE));
+        }
+    }
+
+    pub(crate) fn chosen_node(&self) -> Option<NodeId> {
+        self.chosen_node.get().checked_sub(1).map(NodeId::new)
+    }
+
+    pub(crate) fn choose_node(&self, node: Option<NodeId>) {
+        self.chosen_node.set(node.map_or(0, |node| node.get().saturating_add(1)));
+        self.default_cache.set(&NO_CACHE);
+    }
+
+    /// Reads each link ahead, so the cache just returned may be closed.
+    fn caches(&self) -> impl Iterator<Item = &'static Cache> + use<> {
+        std::iter::successors(self.first_cache.get(), |cache| cache.next_of_thread.get())
+    }
+
+    pub(super) fn existing_cache_of(&self, pool: &Pool) -> Option<&'static Cache> {
+        self.caches().find(|cache| cache.is_of(pool))
+    }
+
+    /// This thread's cache for `pool`, made if need be. The result must not be kept across a call
+    /// to users' code, during which it may be closed.
+    #[inline]
+    pub(super) fn cache_of(&self, pool: &'static Pool) -> Option<&'static Cache> {
+        let cache = self.slot(pool.key);
+        if cache.is_of(pool) { Some(cache) } else { self.find_or_open_cache(pool) }
+    }
+
+    /// Where this thread counts its use of `pool`, under the same rule as its cache.
+    #[inline]
+    pub(crate) fn tally_of(&self, pool: &'static Pool) -> Option<&'static Tally> {
+        self.cache_of(pool).map(|cache| &cache.tally)
+    }
+
+    #[cold]
+    fn find_or_open_cache(&self, pool: &'static Pool) -> Option<&'static Cache> {
+        if self.life.get() == Life::Unseen {
+            self.uncached_calls.set(self.uncached_calls.get() + 1);
+            if self.uncached_calls.get() >= CALLS_BEFORE_CACHING {
+                self.register();
+            }
+        }
+        let cache = self.existing_cache_of(pool).or_else(|| self.open_cache(pool))?;
+        // The fast path must not serve a visitor from the pool that called it.
+        if !self.is_calling_out(pool) {
+            self.slots[pool.key.serial() % SLOTS].set(cache);
+        }
+        Some(cache)
+    }
+
+    fn open_cache(&self, pool: &'static Pool) -> Option<&'static Cache> {
+        if self.life.get() != Life::Running || pool.is_closed() {
+            return None;
+        }
+        while self.close_one_cache(Pool::is_closed).is_some() {}
+        let cache = pool.open_cache(self.home() != pool.node())?;
+        cache.next_of_thread.set(self.first_cache.replace(Some(cache)));
+        Some(cache)
+    }
+
+    /// Closes a cache whose pool is `chosen`, and returns the pool and whether it got any memory.
+    fn close_one_cache(&self, chosen: fn(&Pool) -> bool) -> Option<(&'static Pool, bool)> {
+        let (cache, pool) = self
+            .caches()
+            .find_map(|cache| Some((cache, cache.pool.get().filter(|p| chosen(p))?)))?;
+        let is_it = |other: &Cache| std::ptr::eq(other, cache);
+        let next = cache.next_of_thread.get();
+        match self.caches().find(|other| other.next_of_thread.get().is_some_and(is_it)) {
+            Some(previous) => previous.next_of_thread.set(next),
+            None => self.first_cache.set(next),
+        }
+        for slot in self.slots.iter().chain([&self.default_cache]).filter(|slot| is_it(slot.get()))
+        {
+            slot.set(&NO_CACHE);
+        }
+        // SAFETY: the cache is this thread's, and every link that led to it is gone.
+        Some((pool, unsafe { pool.close_cache(cache) }))
+    }
+
+    /// A thread that allocates is not past its destructors, or will be told when it is.
+    #[inline]
+    pub(super) fn expect_to_stay(&self) {
+        if self.life.get() == Life::Unseen {
+            self.register();
+        }
+    }
+
+    #[cold]
+    fn register(&self) {
+        // Set first, because registering may allocate.
+        self.life.set(Life::Running);
+        self.last_upkeep.set(process::coarse_millis());
+        if !thread_slot::call_finish_at_exit() {
+            self.finish();
+        }
+    }
+
+    pub(super) fn finish(&self) {
+        self.life.set(Life::Finished);
+        while let Some((pool, got_memory)) = self.close_one_cache(|_| true) {
+            if got_memory {
+                pool.release_if_closed(self);
+                pool.owner().memory_returned();
+            }
+        }
+    }
+
+    /// The node whose memory is nearest to this thread now. Cheap unless it has changed CPU.
+    #[inline]
+    pub(crate) fn home(&self) -> NodeId {
+        let cpu_mark = os::thread::current_cpu() + 2;
+        if cpu_mark != self.cpu_mark.get() {
+            self.relocate(cpu_mark);
+        }
+        NodeId::new(self.home.get())
+    }
+
+    /// For when numapool itself has changed the thread's affinity.
+    pub(crate) fn note_new_affinity(&self) {
+        self.confined_until.set(0);
+        self.home();
+    }
+
+    /// Whether the thread can run on one node only. A yes from `ask` is trusted for `millis`.
+    pub(crate) fn is_confined(&self, millis: u64, ask: fn() -> bool) -> bool {
+        let now = process::coarse_millis();
+        if now >= self.confined_until.get() && ask() {
+            self.confined_until.set(now + millis);
+        }
+        now < self.confined_until.get()
+    }
+
+    #[cold]
+    fn relocate(&self, cpu_mark: c_int) {
+        let home = home::of_current_cpu();
+        // A move between the two questions would pair one CPU with another's node.
+        let has_stayed = os::thread::current_cpu() + 2 == cpu_mark;
+        self.cpu_mark.set(if has_stayed { cpu_mark } else { 0 });
+        if self.home.replace(home.get()) == home.get() {
+            return;
+        }
+        self.default_cache.set(&NO_CACHE);
+        for cache in self.caches() {
+            if let Some(pool) = cache.pool.get() {
+                let _readers_held_off = pool.caches.lock();
+                cache.tally.set_away(pool.node() != home);
+            }
+        }
+    }
+
+    /// Runs code that may reach a user's visitor or callback, during which this thread cannot
+    /// allocate from `pool`.
+    pub(crate) fn call_out<T>(&self, pool: &Pool, call: impl FnOnce() -> T) -> T {
+        let depth = self.call_out_depth.get();
+        if let Some(entry) = self.call_outs.get(depth as usize) {
+            entry.set(pool.key.0);
+        }
+        self.slots[pool.key.serial() % SLOTS].set(&NO_CACHE);
+        self.call_out_depth.set(depth + 1);
+        let outcome = call();
+        self.call_out_depth.set(depth);
+        outcome
+    }
+
+    /// Past the depth that is tracked, every pool counts as calling.
+    #[inline]
+    pub(crate) fn is_calling_out(&self, pool: &Pool) -> bool {
+        self.call_outs
+            .get(..self.call_out_depth.get() as usize)
+            .is_none_or(|keys| keys.iter().any(|key| key.get() == pool.key.0))
+    }
+
+    /// Called now and then from the slow path. Runs no user's code.
+    #[inline]
+    pub(crate) fn upkeep(&self) {
+        let now = process::coarse_millis();
+        if now >= self.last_upkeep.get() + UPKEEP_MILLIS {
+            self.tidy(now);
+        }
+    }
+
+    /// A few cached blocks can pin many slabs, so even a busy thread lets go of them regularly.
+    #[cold]
+    fn tidy(&self, now: u64) {
+        self.last_upkeep.set(now);
+        for cache in self.caches() {
+            if let Some(pool) = cache.pool.get().filter(|pool| pool.takes_upkeep())
+                // SAFETY: the cache is this thread's, and upkeep never runs inside one.
+                && let Some(mut entered) = unsafe { cache.enter_if(|key| key == pool.key) }
+            {
+                pool.empty_bins(entered.bins());
+            }
+        }
+        reclaim::sweep(self, now);
+    }
+}

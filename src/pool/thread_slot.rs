@@ -1,0 +1,74 @@
+//! Where the thread record is kept, and the hook that runs when a thread ends.
+
+use std::ffi::c_void;
+use std::sync::OnceLock;
+
+use super::Thread;
+
+/// The record has no destructor, so it stays usable until the thread's very end, and `Thread` is
+/// not `Sync`, so the reference cannot reach a thread that outlives it.
+#[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+#[inline(always)]
+pub(super) fn current() -> &'static Thread {
+    thread_local! {
+        static RECORD: Thread = const { Thread::new() };
+    }
+    // SAFETY: see above.
+    RECORD.with(|record| unsafe { &*std::ptr::from_ref(record) })
+}
+
+// In a shared library `thread_local!` goes through `__tls_get_addr`, which is slow and may call
+// `malloc`. glibc asks a replacement `malloc` for initial-exec storage, which stable Rust can
+// declare only in assembly. This is the image of `Thread::new()`.
+#[cfg(all(numapool_preload, target_arch = "x86_64"))]
+std::arch::global_asm!(
+    ".section .tdata.numapool_thread,\"awT\",@progbits",
+    ".balign 64",
+    ".globl numapool_thread",
+    ".hidden numapool_thread",
+    ".type numapool_thread,@object",
+    ".size numapool_thread,{bytes}",
+    "numapool_thread:",
+    ".rept {caches}",
+    ".quad {no_cache}",
+    ".endr",
+    ".zero {bytes} - 8 * {caches}",
+    ".text",
+    caches = const 1 + super::thread::SLOTS,
+    no_cache = sym super::cache::NO_CACHE,
+    bytes = const size_of::<Thread>(),
+);
+
+#[cfg(all(numapool_preload, target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn current() -> &'static Thread {
+    let record: *const Thread;
+    // SAFETY: adds the slot's offset to this thread's pointer. The slot holds a valid `Thread`
+    // for as long as the thread lives, and `Thread` is not `Sync`.
+    unsafe {
+        std::arch::asm!(
+            "mov {0}, qword ptr fs:[0]",
+            "add {0}, qword ptr [rip + numapool_thread@GOTTPOFF]",
+            out(reg) record,
+            options(pure, nomem, nostack),
+        );
+        &*record
+    }
+}
+
+/// Has [`Thread::finish`] called when this thread ends, and returns whether that could be
+/// arranged. A pthread key, because registering a Rust destructor allocates. May itself call
+/// `calloc` when the process has many keys.
+pub(super) fn call_finish_at_exit() -> bool {
+    unsafe extern "C" fn at_exit(_: *mut c_void) {
+        current().finish();
+    }
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: writes one key, and the destructor ignores its argument.
+        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0).then_some(key)
+    });
+    // SAFETY: the key is valid, and any non-null value arms it.
+    key.is_some_and(|key| unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) } == 0)
+}
