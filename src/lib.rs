@@ -4,12 +4,37 @@
 #[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
 compile_error!("numapool supports 64-bit Linux only");
 
+// The layers, each of which imports only from those before it.
 mod vocabulary;
 
 mod os;
 
 pub mod topology;
 
+mod sub_allocator;
+
+mod pool;
+
+mod layers;
+
+pub mod workers;
+
+mod registry;
+
+mod buffers;
+
+mod adapters;
+
+mod observe;
+
+pub use adapters::{NodeGuard, NumaAlloc};
+#[cfg(feature = "allocator-api2")]
+pub use allocator_api2;
+pub use buffers::{Buffer, Placement};
+pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
+pub use registry::{NodePool, PoolConfig, ProcessState, WhenFull};
+#[doc(no_inline)]
+pub use topology::Topology;
 pub use vocabulary::{
     AllocError, Allocator, Amount, ByteSize, Cause, CpuSet, Error, ErrorKind, NodeId, NodeSet,
     Policy, Pressure, PressureLevel, Region,

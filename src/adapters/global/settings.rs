@@ -1,0 +1,129 @@
+//! The global allocator's settings, from the environment and the inherited memory policy. They are
+//! read inside the first allocation, so nothing here allocates.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::os::thread::{self, MemoryPolicy};
+use crate::os::{Linux, NodeMask, nodes, process, text};
+use crate::pool::CREATION;
+use crate::vocabulary::Policy;
+
+const PREFIX: &str = "NUMAPOOL_";
+
+pub(crate) struct Settings {
+    pub(super) policy: Policy,
+    pub(super) huge_pages: bool,
+    pub(super) idle_delay: Duration,
+    /// The nodes that threads may be sent to; never empty.
+    pub(super) usable: NodeMask,
+    /// Under `numactl --interleave`, all placement is left to the kernel.
+    pub(super) is_interleaved: bool,
+}
+
+struct Variable {
+    name: &'static str,
+    expected: &'static str,
+    apply: fn(&mut Settings, &str) -> Option<()>,
+}
+
+const VARIABLES: &[Variable] = &[
+    Variable {
+        name: "POLICY",
+        expected: "preferred, strict or bind",
+        apply: |settings, value| {
+            let policies = [
+                ("preferred", Policy::Preferred),
+                ("strict", Policy::Strict),
+                ("bind", Policy::Bind),
+            ];
+            choose(value, &policies).map(|policy| settings.policy = policy)
+        },
+    },
+    Variable {
+        name: "HUGE_PAGES",
+        expected: "on or off",
+        apply: |settings, value| switch(value).map(|on| settings.huge_pages = on),
+    },
+    Variable {
+        name: "RELEASE_IDLE_MS",
+        expected: "a number of milliseconds, or never",
+        apply: |settings, value| {
+            let millis = || text::number(value.as_bytes()).map(|n| Duration::from_millis(n as u64));
+            let delay = choose(value, &[("never", Duration::MAX)]).or_else(millis);
+            delay.map(|delay| settings.idle_delay = delay)
+        },
+    },
+];
+
+fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
+    choices.iter().find(|(name, _)| value.eq_ignore_ascii_case(name)).map(|&(_, choice)| choice)
+}
+
+fn switch(value: &str) -> Option<bool> {
+    let is_one_of = |words: [&str; 4]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
+    let is_on = is_one_of(["on", "1", "true", "yes"]);
+    (is_on || is_one_of(["off", "0", "false", "no"])).then_some(is_on)
+}
+
+impl Settings {
+    /// The first call decides; `policy` is what the program asked for, and the environment wins.
+    #[inline]
+    pub(crate) fn get(policy: Policy) -> &'static Self {
+        static SETTINGS: OnceLock<Settings> = OnceLock::new();
+        SETTINGS.get().unwrap_or_else(|| {
+            // Under a lock that `fork` takes, so that no child inherits a half-made value.
+            let _creating = CREATION.lock();
+            SETTINGS.get_or_init(|| Self::read(policy))
+        })
+    }
+
+    #[cold]
+    fn read(policy: Policy) -> Self {
+        let mut usable = nodes::with_memory(&Linux).unwrap_or(NodeMask::EMPTY);
+        let mut is_interleaved = false;
+        if usable.iter().count() > 1 {
+            let inherited = match thread::memory_policy() {
+                Ok(MemoryPolicy::Bind(nodes) | MemoryPolicy::Prefer(nodes)) => Some(nodes),
+                policy => {
+                    is_interleaved = matches!(policy, Ok(MemoryPolicy::Interleave(_)));
+                    None
+                }
+            };
+            for mut allowed in [nodes::in_cpuset(&Linux), inherited].into_iter().flatten() {
+                allowed.intersect(&usable);
+                if !allowed.is_empty() {
+                    usable = allowed;
+                }
+            }
+        }
+        if usable.is_empty() {
+            usable.insert(0);
+        }
+        let idle_delay = Duration::from_secs(1);
+        let mut settings = Self { policy, huge_pages: true, idle_delay, usable, is_interleaved };
+        process::for_each_variable(&mut |entry| settings.apply(entry));
+        settings
+    }
+
+    fn apply(&mut self, entry: &[u8]) {
+        let Some(entry) = entry.strip_prefix(PREFIX.as_bytes()) else { return };
+        let mut parts = entry.splitn(2, |&byte| byte == b'=');
+        let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let Some(variable) = VARIABLES.iter().find(|known| known.name.as_bytes() == name) else {
+            let name = name.escape_ascii();
+            return process::warn(format_args!(
+                "{PREFIX}{name} is not a setting; see `man numapool`"
+            ));
+        };
+        let text = str::from_utf8(value).ok().map(|text| text.trim().trim_matches(['"', '\'']));
+        if text != Some("") && text.and_then(|text| (variable.apply)(self, text)).is_none() {
+            let (name, value, expected) = (variable.name, value.escape_ascii(), variable.expected);
+            process::warn(format_args!("{PREFIX}{name}={value} is ignored; give {expected}"));
+        }
+    }
+
+    pub(super) fn has_several_nodes(&self) -> bool {
+        self.usable.iter().nth(1).is_some()
+    }
+}

@@ -1,0 +1,8 @@
+//! numapool behind other people's interfaces, one file each.
+
+#[cfg(feature = "allocator-api2")]
+#[allow(unsafe_code)]
+mod allocator_api;
+pub(crate) mod global;
+
+pub use global::{NodeGuard, NumaAlloc};

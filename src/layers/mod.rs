@@ -1,0 +1,30 @@
+//! Wrappers round an allocator: tracking, pressure, retry, scopes and fixed-size buffers.
+
+#[allow(unsafe_code)]
+mod buffer_pool;
+#[allow(unsafe_code)]
+mod pressure;
+#[allow(unsafe_code)]
+mod retry;
+#[allow(unsafe_code)]
+mod scope;
+mod stats;
+mod timer;
+#[allow(unsafe_code)]
+mod tracking;
+mod wait;
+mod wait_queue;
+
+mod sync {
+    pub(super) use std::sync::atomic::AtomicUsize;
+
+    pub(super) use parking_lot::Mutex;
+}
+
+pub use buffer_pool::{BufferPool, PooledBuffer};
+pub(crate) use pressure::{Callbacks, Watch, Watermarks};
+pub(crate) use retry::Retry;
+pub use scope::{Scope, ScopeBytes, ScopeStats};
+pub use stats::Stats;
+pub(crate) use stats::{explain, reset_peaks};
+pub(crate) use tracking::Tracking;

@@ -1,0 +1,175 @@
+//! Reads a node's figures. Relaxed throughout: they publish no other memory.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::pool::{BALANCE_BOUND, Pool, Totals};
+use crate::sub_allocator::raise;
+use crate::vocabulary::{AllocError, Cause, NodeId, PoolFigures, Refusal};
+
+/// One node's watermarks and counters at one moment.
+///
+/// Sizes are granted sizes. Every figure but the peak of live bytes is exact while no thread is
+/// in the middle of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stats {
+    node: NodeId,
+    limit: Option<usize>,
+    live: usize,
+    peak: usize,
+    held: usize,
+    held_peak: usize,
+    largest_block: usize,
+    totals: Totals,
+    failures: u64,
+    waiters: usize,
+    waits: u64,
+    wait_nanos: u64,
+    spills_out: u64,
+    spills_in: u64,
+}
+
+impl Stats {
+    pub(crate) fn read(pool: &Pool) -> Self {
+        let counters = pool.counters();
+        let (totals, threads) = pool.totals();
+        // Tallies read one after another while blocks pass between threads can add up to anything,
+        // but the published balance is never far off.
+        let (published, slack) = (counters.published_live.load(Relaxed), threads * BALANCE_BOUND);
+        let nearest = totals.live().clamp(published - slack as isize, published + slack as isize);
+        let held = counters.held.load(Relaxed);
+        let live = (nearest.max(0) as usize).min(held);
+        raise(&counters.peak, live);
+        let held_peak = counters.held_peak.load(Relaxed).max(held);
+        Self {
+            node: pool.node(),
+            limit: pool.sub_allocator().ledger().limit(),
+            live,
+            peak: counters.peak.load(Relaxed).clamp(live, held_peak),
+            held,
+            held_peak,
+            largest_block: counters.largest_block.load(Relaxed),
+            totals,
+            failures: counters.failures.load(Relaxed),
+            waiters: counters.waiters.load(Relaxed),
+            waits: counters.waits.load(Relaxed),
+            wait_nanos: counters.wait_nanos.load(Relaxed),
+            spills_out: counters.spills_out.load(Relaxed),
+            spills_in: counters.spills_in.load(Relaxed),
+        }
+    }
+
+    /// The node that these figures are about.
+    pub fn node(&self) -> NodeId {
+        self.node
+    }
+
+    /// The limit on [`held_bytes`](Self::held_bytes), if there is one.
+    pub fn limit_bytes(&self) -> Option<usize> {
+        self.limit
+    }
+
+    /// Bytes that callers hold.
+    pub fn live_bytes(&self) -> usize {
+        self.live
+    }
+
+    /// The high watermark of live bytes, right to within 256 KiB for each thread.
+    pub fn peak_bytes(&self) -> usize {
+        self.peak
+    }
+
+    /// Bytes that the pool has committed, in use or not.
+    pub fn held_bytes(&self) -> usize {
+        self.held
+    }
+
+    /// The high watermark of held bytes.
+    pub fn held_peak_bytes(&self) -> usize {
+        self.held_peak
+    }
+
+    /// All bytes ever granted, growth in place included.
+    pub fn total_bytes(&self) -> u64 {
+        self.totals.allocated_bytes
+    }
+
+    /// Blocks ever granted.
+    pub fn allocations(&self) -> u64 {
+        self.totals.allocations
+    }
+
+    /// Blocks ever freed.
+    pub fn frees(&self) -> u64 {
+        self.totals.frees
+    }
+
+    /// Frees by threads that were running on another node.
+    pub fn remote_frees(&self) -> u64 {
+        self.totals.remote_frees
+    }
+
+    /// The largest block ever granted. Resetting the peaks does not change it.
+    pub fn largest_block_bytes(&self) -> usize {
+        self.largest_block
+    }
+
+    /// Requests that ended in an error, however often they were tried.
+    pub fn failures(&self) -> u64 {
+        self.failures
+    }
+
+    /// Requests that are waiting now.
+    pub fn waiters(&self) -> usize {
+        self.waiters
+    }
+
+    /// Requests that have ever had to wait.
+    pub fn waits(&self) -> u64 {
+        self.waits
+    }
+
+    /// The time that all requests together have spent waiting.
+    pub fn wait_time(&self) -> Duration {
+        Duration::from_nanos(self.wait_nanos)
+    }
+
+    /// Requests to this node that another node served.
+    pub fn spills_out(&self) -> u64 {
+        self.spills_out
+    }
+
+    /// Requests to other nodes that this node served.
+    pub fn spills_in(&self) -> u64 {
+        self.spills_in
+    }
+}
+
+pub(crate) fn reset_peaks(pool: &Pool) {
+    let counters = pool.counters();
+    counters.peak.store(0, Relaxed);
+    counters.held_peak.store(0, Relaxed);
+    raise(&counters.held_peak, counters.held.load(Relaxed));
+    // Reading raises the peak to what is live now.
+    Stats::read(pool);
+}
+
+/// Counts a request as failed, and attaches the figures that explain why.
+#[cold]
+pub(crate) fn explain(
+    pool: &Pool,
+    mut refusal: Refusal,
+    size: usize,
+    waited: Duration,
+) -> AllocError {
+    pool.counters().failures.fetch_add(1, Relaxed);
+    let Stats { node, limit, live, held, .. } = Stats::read(pool);
+    if let (Cause::Limit, Some(limit)) = (refusal.cause, limit) {
+        // A little is always lost to the ends of slabs, and that is no cause worth naming.
+        if limit.saturating_sub(live) >= size.saturating_add(limit / 8) {
+            refusal.cause = Cause::Fragmentation;
+        }
+    }
+    let figures = PoolFigures { node, limit, live, held, largest_free: pool.largest_free() };
+    AllocError::in_pool(refusal, size, figures, waited)
+}

@@ -1,0 +1,155 @@
+//! One request's wait for memory, on a sleeping thread or in a future.
+
+use std::future::poll_fn;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::timer::Alarm;
+use super::wait_queue::Ticket;
+use super::{Retry, explain};
+use crate::os::process::coarse_millis;
+use crate::pool::{Block, Effort, Layer, Request, Thread};
+use crate::vocabulary::{AllocError, Cause, Refusal};
+
+/// Memory that other processes free, or that stops in a thread's cache, wakes nobody.
+const POLL_PERIOD: Duration = Duration::from_millis(50);
+
+/// Leaves the queue when dropped, which makes a future that holds one safe to cancel.
+struct Wait<'a, L: Layer> {
+    retry: &'a Retry<L>,
+    request: Request,
+    ticket: Ticket,
+    started: Instant,
+    /// `None` if it lies beyond the end of the clock.
+    deadline: Option<Instant>,
+    next_poll: Instant,
+    was_first: bool,
+    counted_until: Instant,
+}
+
+impl<'a, L: Layer> Wait<'a, L> {
+    fn begin(retry: &'a Retry<L>, request: Request, patience: Duration) -> Self {
+        let counters = retry.pool().counters();
+        counters.waits.fetch_add(1, Relaxed);
+        counters.waiters.fetch_add(1, Relaxed);
+        let started = Instant::now();
+        Self {
+            retry,
+            request,
+            ticket: retry.queue.issue_ticket(),
+            started,
+            deadline: started.checked_add(patience),
+            next_poll: started,
+            was_first: false,
+            counted_until: started,
+        }
+    }
+
+    /// Tries if it is this request's turn, and otherwise says when to come back unless woken.
+    fn step(&mut self, waker: &Waker) -> ControlFlow<Result<Block, AllocError>, Instant> {
+        let is_first =
+            self.retry.queue.check_in(self.ticket, self.request.size, waker, coarse_millis());
+        let now = self.count_time();
+        let is_last_try = self.deadline.is_some_and(|deadline| now >= deadline);
+        let is_poll_due = now >= self.next_poll;
+        if is_first || is_last_try {
+            // Reclaiming disturbs every thread, so a mere wake-up does without.
+            let is_thorough = is_last_try || is_poll_due || !self.was_first;
+            let effort = if is_thorough { Effort::Reclaim } else { Effort::Grow };
+            match self.retry.inner.allocate(Thread::current(), self.request.with(effort)) {
+                Ok(block) => return Break(Ok(block)),
+                Err(refusal) if is_last_try || !refusal.cause.may_pass() => {
+                    return Break(Err(self.fail(refusal)));
+                }
+                Err(_) => {}
+            }
+        }
+        self.was_first = is_first;
+        if is_poll_due {
+            self.next_poll = Instant::now() + POLL_PERIOD;
+        }
+        Continue(self.deadline.map_or(self.next_poll, |deadline| deadline.min(self.next_poll)))
+    }
+
+    fn fail(&self, refusal: Refusal) -> AllocError {
+        explain(self.retry.pool(), refusal, self.request.size, self.started.elapsed())
+    }
+
+    /// As it passes, so that a long wait shows in the figures before it ends.
+    fn count_time(&mut self) -> Instant {
+        let now = Instant::now();
+        let nanos = (now - std::mem::replace(&mut self.counted_until, now)).as_nanos();
+        self.retry.pool().counters().wait_nanos.fetch_add(nanos as u64, Relaxed);
+        now
+    }
+}
+
+impl<L: Layer> Drop for Wait<'_, L> {
+    fn drop(&mut self) {
+        self.count_time();
+        self.retry.pool().counters().waiters.fetch_sub(1, Relaxed);
+        self.retry.queue.leave(self.ticket);
+    }
+}
+
+/// A waker for a sleeping thread, which leaves the thread's own park token alone.
+#[derive(Default)]
+struct Bell {
+    has_rung: Mutex<bool>,
+    rung: Condvar,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        *self.has_rung.lock() = true;
+        self.rung.notify_one();
+    }
+}
+
+impl<L: Layer> Retry<L> {
+    /// Sleeps until the request succeeds, or fails after one last try when `patience` runs out.
+    pub(crate) fn wait(&self, request: Request, patience: Duration) -> Result<Block, AllocError> {
+        let bell = Arc::new(Bell::default());
+        let waker = Waker::from(Arc::clone(&bell));
+        let mut wait = Wait::begin(self, request, patience);
+        loop {
+            let until = match wait.step(&waker) {
+                Break(outcome) => return outcome,
+                Continue(until) => until,
+            };
+            let mut has_rung = bell.has_rung.lock();
+            bell.rung.wait_while_until(&mut has_rung, |has_rung| !*has_rung, until);
+            *has_rung = false;
+        }
+    }
+
+    /// As [`wait`](Self::wait). A block is taken only in the poll that returns it.
+    pub(crate) async fn wait_async(
+        &self,
+        request: Request,
+        patience: Duration,
+    ) -> Result<Block, AllocError> {
+        let mut wait = Wait::begin(self, request, patience);
+        let mut alarm = None;
+        poll_fn(|context| {
+            let until = match wait.step(context.waker()) {
+                Break(outcome) => return Poll::Ready(outcome),
+                Continue(until) => until,
+            };
+            match Alarm::set(until, context.waker()) {
+                Ok(new) => drop(alarm.replace(new)),
+                Err(error) => {
+                    let refusal = Refusal { cause: Cause::System, source: Some(error) };
+                    return Poll::Ready(Err(wait.fail(refusal)));
+                }
+            }
+            Poll::Pending
+        })
+        .await
+    }
+}

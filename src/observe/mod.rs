@@ -1,0 +1,4 @@
+//! Figures for operators.
+
+#[cfg(feature = "metrics")]
+mod metrics;

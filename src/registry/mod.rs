@@ -1,0 +1,11 @@
+//! `ProcessState`: for each node one pool in its layers, and the way from a device to its pool.
+
+mod config;
+#[allow(unsafe_code)]
+mod node_pool;
+mod state;
+mod when_full;
+
+pub use config::{PoolConfig, WhenFull};
+pub use node_pool::NodePool;
+pub use state::ProcessState;

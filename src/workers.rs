@@ -1,0 +1,185 @@
+//! Pins threads to nodes.
+//!
+//! A pin never leaves the CPUs that the process was given (by `taskset`, say), which are taken to
+//! be the main thread's when numapool is first used.
+
+use std::marker::PhantomData;
+use std::sync::{OnceLock, mpsc};
+use std::{fmt, io, panic, thread};
+
+use crate::os::{self, CpuMask};
+use crate::pool::Thread;
+use crate::topology::Topology;
+use crate::vocabulary::{CpuSet, Error, ErrorKind, NodeId};
+
+/// The machine, read once.
+pub(crate) fn machine() -> Result<&'static Topology, Error> {
+    static MACHINE: OnceLock<Topology> = OnceLock::new();
+    if let Some(topology) = MACHINE.get() {
+        return Ok(topology);
+    }
+    let topology = Topology::detect()?;
+    Ok(MACHINE.get_or_init(|| topology))
+}
+
+/// Restores the thread's earlier CPUs when dropped.
+#[must_use = "the thread is unpinned when the guard is dropped; call `keep` to stay pinned"]
+pub struct PinGuard {
+    before: Option<Box<CpuMask>>,
+    not_send: PhantomData<*const ()>,
+}
+
+impl PinGuard {
+    /// Leaves the thread pinned for good.
+    pub fn keep(mut self) {
+        self.before = None;
+    }
+}
+
+impl Drop for PinGuard {
+    fn drop(&mut self) {
+        if let Some(before) = &self.before {
+            // Fails only if the cpuset has lost all of those CPUs meanwhile.
+            let _ = move_to(before);
+        }
+    }
+}
+
+impl fmt::Debug for PinGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PinGuard").finish_non_exhaustive()
+    }
+}
+
+fn move_to(cpus: &CpuMask) -> Result<(), os::Errno> {
+    os::thread::set_affinity(cpus)?;
+    // The kernel has moved the thread by now, so its next allocation knows the new node.
+    Thread::current().note_new_affinity();
+    Ok(())
+}
+
+/// Confines the calling thread to the CPUs of `node` that this process may use.
+///
+/// ```
+/// use numapool::{Topology, workers};
+///
+/// for node in Topology::detect()?.worker_nodes().iter() {
+///     let _pinned = workers::pin_current(node)?;
+///     assert_eq!(workers::current_node(), node);
+/// }
+/// # Ok::<(), numapool::Error>(())
+/// ```
+pub fn pin_current(node: impl Into<NodeId>) -> Result<PinGuard, Error> {
+    pin_current_to_cpus(machine()?.require_cpus(node.into())?.allowed_cpus())
+}
+
+/// Confines the calling thread to those of `cpus` that this process may use.
+pub fn pin_current_to_cpus(cpus: &CpuSet) -> Result<PinGuard, Error> {
+    let failure = |errno: os::Errno| match errno {
+        os::Errno::EINVAL => Error::new(
+            ErrorKind::NodeNotAllowed,
+            format!(
+                "cannot pin to CPUs [{cpus}]: none is online and allowed to this process; choose \
+                 others, or widen its taskset or cpuset"
+            ),
+        ),
+        errno => Error::new(
+            ErrorKind::System,
+            format!(
+                "cannot pin to CPUs [{cpus}]: {}; a sandbox must allow sched_setaffinity",
+                io::Error::from(errno)
+            ),
+        ),
+    };
+    let before = Box::new(os::thread::affinity().map_err(failure)?);
+    let mut mask: CpuMask = cpus.iter().collect();
+    mask.intersect(os::thread::inherited_cpus().map_err(failure)?);
+    move_to(&mask).map_err(failure)?;
+    Ok(PinGuard { before: Some(before), not_send: PhantomData })
+}
+
+/// The node of the CPU that runs the calling thread. Unless the thread is pinned, that can change
+/// at any moment.
+pub fn current_node() -> NodeId {
+    os::thread::current_node().unwrap_or_else(|| Thread::current().home())
+}
+
+/// A thread from [`spawn_on`]. Dropping this detaches it.
+#[derive(Debug)]
+pub struct Worker<T>(thread::JoinHandle<Option<T>>);
+
+impl<T> Worker<T> {
+    /// Waits for the thread, as [`std::thread::JoinHandle::join`] does.
+    pub fn join(self) -> thread::Result<T> {
+        self.0.join().map(|outcome| outcome.expect("a worker exists only once it is pinned"))
+    }
+
+    /// The thread, for its name or to unpark it.
+    pub fn thread(&self) -> &thread::Thread {
+        self.0.thread()
+    }
+}
+
+fn builder(node: NodeId) -> thread::Builder {
+    thread::Builder::new().name(format!("node-{node}"))
+}
+
+fn spawn_failure(error: impl fmt::Display) -> Error {
+    let remedy = "raise `ulimit -u` or the cgroup's pids.max";
+    Error::new(ErrorKind::System, format!("cannot start a worker: {error}; {remedy}"))
+}
+
+/// Starts a thread that is pinned to `node` before it runs `work`. If it cannot be pinned, the
+/// error comes back here and `work` never runs.
+pub fn spawn_on<T: Send + 'static>(
+    node: impl Into<NodeId>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<Worker<T>, Error> {
+    let node = node.into();
+    let (report, pinned) = mpsc::sync_channel(1);
+    let run = move || {
+        let outcome = pin_current(node).map(PinGuard::keep);
+        let is_pinned = outcome.is_ok();
+        let _ = report.send(outcome);
+        is_pinned.then(work)
+    };
+    let thread = builder(node).spawn(run).map_err(spawn_failure)?;
+    pinned.recv().map_err(spawn_failure)?.map(|()| Worker(thread))
+}
+
+/// Runs `work` at the same time on one pinned thread for each node whose CPUs this process may
+/// use, and returns the results in order of node.
+///
+/// If any thread cannot be pinned, `work` runs on none. A panic in it is passed on.
+pub fn on_every_node<T: Send>(
+    work: impl Fn(NodeId) -> T + Sync,
+) -> Result<Vec<(NodeId, T)>, Error> {
+    on_nodes(machine()?.worker_nodes().iter(), work)
+}
+
+pub(crate) fn on_nodes<T: Send>(
+    nodes: impl Iterator<Item = NodeId>,
+    work: impl Fn(NodeId) -> T + Sync,
+) -> Result<Vec<(NodeId, T)>, Error> {
+    let work = &work;
+    thread::scope(|scope| {
+        let mut waiting = Vec::new();
+        for node in nodes {
+            let (report, pinned) = mpsc::sync_channel(1);
+            // An early return drops the senders, which sends every thread home.
+            let (start, started) = mpsc::sync_channel(1);
+            let run = move || {
+                let _ = report.send(pin_current(node).map(PinGuard::keep));
+                started.recv().ok().map(|()| (node, work(node)))
+            };
+            let thread = builder(node).spawn_scoped(scope, run).map_err(spawn_failure)?;
+            pinned.recv().map_err(spawn_failure)??;
+            waiting.push((start, thread));
+        }
+        waiting.iter().for_each(|(start, _)| _ = start.send(()));
+        let finish = |(_, thread): (_, thread::ScopedJoinHandle<'_, _>)| {
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        };
+        Ok(waiting.into_iter().filter_map(finish).collect())
+    })
+}
