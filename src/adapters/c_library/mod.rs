@@ -1,0 +1,18 @@
+//! What `libnumapool.so` exports. Built only under `--cfg numapool_preload`, which is not a feature
+//! because `--all-features` must never replace a program's `malloc`.
+
+#[allow(unsafe_code)]
+mod malloc;
+#[allow(unsafe_code)]
+mod malloc_extras;
+// Elsewhere the C++ runtime's own operators reach the heap through `malloc`.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[allow(unsafe_code)]
+mod operators;
+
+use super::NumaAlloc;
+
+/// The library's own Rust code must not use `malloc`, which is not ours after a `dlopen`: the
+/// optimiser would inline our version into some calls and leave the others to libc's.
+#[global_allocator]
+static HEAP: NumaAlloc = NumaAlloc::new();
