@@ -85,7 +85,7 @@ pub(crate) enum Advice {
 pub(crate) unsafe trait Kernel: Sync {
     fn page_size(&self) -> usize;
 
-    /// `RLIMIT_AS`, if it is set.
+    /// What makes address space scarce, if anything does: `RLIMIT_AS` or strict overcommit.
     fn address_space_limit(&self) -> Option<usize>;
 
     /// Passes a file's contents to `sink`, a piece at a time.

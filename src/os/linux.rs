@@ -5,7 +5,7 @@ use std::ptr;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
-use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, MAX_NODES, NodeMask};
+use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, MAX_NODES, NodeMask, text};
 use crate::vocabulary::NodeId;
 
 const MPOL_MF_STRICT: c_uint = 1;
@@ -18,6 +18,15 @@ pub(super) const MAXNODE: usize = MAX_NODES + 1;
 
 pub(crate) struct Linux;
 
+/// Strict overcommit holds back 1/32 of a process's address space, even of parts without access.
+fn strict_commit_limit() -> Option<usize> {
+    if text::read_number(&Linux, c"/proc/sys/vm/overcommit_memory") != Ok(Some(2)) {
+        return None;
+    }
+    let [kib] = text::read_fields(&Linux, c"/proc/meminfo", ["CommitLimit:"]).ok()?;
+    kib?.checked_mul(1024)
+}
+
 // SAFETY: each method is the system call of the same meaning.
 unsafe impl Kernel for Linux {
     fn page_size(&self) -> usize {
@@ -26,8 +35,8 @@ unsafe impl Kernel for Linux {
     }
 
     fn address_space_limit(&self) -> Option<usize> {
-        let (soft, _hard) = getrlimit(Resource::RLIMIT_AS).ok()?;
-        (soft != RLIM_INFINITY).then_some(soft as usize)
+        let rlimit = getrlimit(Resource::RLIMIT_AS).ok().filter(|&(soft, _)| soft != RLIM_INFINITY);
+        rlimit.map(|(soft, _)| soft as usize).into_iter().chain(strict_commit_limit()).min()
     }
 
     // Raw calls, because libc's are cancellation points and may be wrapped by code that allocates.
