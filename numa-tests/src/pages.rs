@@ -1,7 +1,11 @@
 //! Asks the kernel where pages are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::sys;
 
@@ -28,8 +32,16 @@ impl Census {
             .flat_map(|range| (range.start / size * size..range.end).step_by(size))
             .collect();
         let mut census = Self::default();
-        for node in sys::nodes_of_pages(pid, &Vec::from_iter(pages)).expect("move_pages") {
-            match node {
+        let pages = Vec::from_iter(pages);
+        let nodes = sys::nodes_of_pages(pid, &pages).expect("move_pages");
+        let pagemap = File::open(if pid == 0 {
+            "/proc/self/pagemap".into()
+        } else {
+            format!("/proc/{pid}/pagemap")
+        })
+        .unwrap();
+        for (page, node) in pages.into_iter().zip(nodes) {
+            match node.or_else(|| node_after_migration(pid, &pagemap, page)) {
                 Some(node) => *census.on_node.entry(node).or_default() += 1,
                 None => census.absent += 1,
             }
@@ -61,6 +73,25 @@ impl Census {
     #[track_caller]
     pub fn assert_all_on(&self, node: u32) {
         self.assert_share_on(node, 100.0);
+    }
+}
+
+/// `move_pages` calls a page absent while compaction moves it. The page map tells the two apart.
+fn node_after_migration(pid: i32, pagemap: &File, page: usize) -> Option<u32> {
+    const MIGRATING_OR_SWAPPED: u64 = 1 << 62;
+    const MAPPED_HERE_ALONE: u64 = 1 << 56;
+    let deadline = Instant::now() + Duration::from_secs(5);
+    let mut entry = [0; 8];
+    loop {
+        pagemap.read_exact_at(&mut entry, (page / sys::page_size() * 8) as u64).unwrap();
+        if u64::from_ne_bytes(entry) & (MIGRATING_OR_SWAPPED | MAPPED_HERE_ALONE) == 0 {
+            return None;
+        }
+        if let [Some(node)] = sys::nodes_of_pages(pid, &[page]).unwrap()[..] {
+            return Some(node);
+        }
+        assert!(Instant::now() < deadline, "the page at {page:#x} is swapped out");
+        thread::sleep(Duration::from_millis(1));
     }
 }
 
