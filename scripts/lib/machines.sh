@@ -48,7 +48,7 @@ describe_machine() {
         ;;
     many-nodes)
         add_node 1 512
-        add_node 1 128
+        add_node 1 256
         while ((node_count < 70)); do add_node 0 64; done
         ;;
     pci-device)

@@ -2,9 +2,33 @@
 
 use std::process::ExitCode;
 
+#[allow(unsafe_code)]
+mod block;
+mod cli;
+mod containers;
+mod devices;
+mod full_nodes;
+mod host_program;
 mod machines;
+mod odd_nodes;
+mod placement;
+mod spilling;
+mod visitors;
+mod workers;
 
 fn main() -> ExitCode {
-    let modules = [machines::tests];
+    let modules = [
+        machines::tests,
+        placement::tests,
+        visitors::tests,
+        workers::tests,
+        odd_nodes::tests,
+        devices::tests,
+        spilling::tests,
+        containers::tests,
+        host_program::tests,
+        full_nodes::tests,
+        cli::tests,
+    ];
     numa_tests::main(modules.iter().flat_map(|tests| tests()).collect())
 }
