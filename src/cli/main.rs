@@ -3,6 +3,8 @@
 //! A subcommand is a file with an `Args` struct and a `run` function, and a line in each of the
 //! two lists below.
 
+mod arguments;
+mod check;
 mod failure;
 mod present;
 mod topology;
@@ -25,12 +27,15 @@ struct Cli {
 enum Command {
     /// Show the nodes, the distances between them and the devices near each
     Topology(topology::Args),
+    /// Place memory on each node, verify it, and explain what limits this process
+    Check(check::Args),
 }
 
 fn main() -> ExitCode {
     // clap ends the process with status 2 on bad usage.
     let outcome = match Cli::parse().command {
         Command::Topology(args) => topology::run(&args),
+        Command::Check(args) => check::run(&args),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

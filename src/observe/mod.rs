@@ -1,4 +1,7 @@
 //! Figures for operators.
 
+mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
+
+pub use limits::ProcessLimit;

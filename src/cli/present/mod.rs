@@ -1,11 +1,13 @@
 //! Presentation that all subcommands share.
 
 mod output;
+mod phrases;
 mod style;
 mod table;
 mod text;
 
 pub use output::{print, print_json};
+pub use phrases::{nodes, paragraph, percent};
 pub use style::Style;
 pub use table::{Align, Cell, Table, matrix};
 pub use text::{count, escape};
