@@ -27,6 +27,8 @@ mod adapters;
 
 mod observe;
 
+pub mod traffic;
+
 pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;

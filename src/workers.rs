@@ -124,7 +124,7 @@ fn builder(node: NodeId) -> thread::Builder {
     thread::Builder::new().name(format!("node-{node}"))
 }
 
-fn spawn_failure(error: impl fmt::Display) -> Error {
+pub(crate) fn spawn_failure(error: impl fmt::Display) -> Error {
     let remedy = "raise `ulimit -u` or the cgroup's pids.max";
     Error::new(ErrorKind::System, format!("cannot start a worker: {error}; {remedy}"))
 }

@@ -4,6 +4,7 @@
 //! two lists below.
 
 mod arguments;
+mod bench;
 mod check;
 mod failure;
 mod present;
@@ -29,6 +30,8 @@ enum Command {
     Topology(topology::Args),
     /// Place memory on each node, verify it, and explain what limits this process
     Check(check::Args),
+    /// Measure latency and bandwidth from every node with CPUs to every node with memory
+    Bench(bench::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Topology(args) => topology::run(&args),
         Command::Check(args) => check::run(&args),
+        Command::Bench(args) => bench::run(&args),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -1,0 +1,146 @@
+//! Reasons not to take the figures at face value.
+
+use std::fmt;
+
+use super::Cell;
+use super::plan::Plan;
+use super::report::NOISY_SPREAD_PERCENT;
+use crate::observe::ProcessLimit;
+use crate::vocabulary::{AllocError, ByteSize, NodeId, NodeSet};
+
+/// A buffer under this many times the cache is in good part served from it.
+const LEAST_CACHE_MULTIPLE: usize = 4;
+const LEAST_CPU_SHARE: f64 = 0.9;
+
+/// A caveat on a [`Report`](super::Report). It prints as a sentence for people.
+#[derive(Clone, Debug)]
+pub struct Note {
+    name: &'static str,
+    message: String,
+}
+
+impl Note {
+    /// A fixed word for programs to match on: `emulated`, `misplaced`, `shrunk`, `cache`, `busy`,
+    /// `noisy` or `skipped`, or the name of a [`ProcessLimit`] that bears on the figures. More may
+    /// come.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(super) fn skipped(refused: &[(NodeId, AllocError)]) -> Option<Self> {
+        let (_, first) = refused.first()?;
+        let nodes = refused.iter().map(|(node, _)| *node).collect();
+        on_nodes("skipped", nodes, |nodes| format!("no buffer could be put on {nodes}: {first}"))
+    }
+
+    pub(super) fn limit(limit: &ProcessLimit) -> Option<Self> {
+        let message = format!("{}; {}", limit.effect(), limit.remedy());
+        matches!(limit.name(), "mbind" | "move-pages" | "huge-pages")
+            .then_some(Self { name: limit.name(), message })
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.message)
+    }
+}
+
+fn on_nodes(name: &'static str, nodes: NodeSet, say: impl Fn(&str) -> String) -> Option<Note> {
+    let noun = if nodes.len() == 1 { "node" } else { "nodes" };
+    (!nodes.is_empty()).then(|| Note { name, message: say(&format!("{noun} {nodes}")) })
+}
+
+pub(super) fn about(
+    cells: &[Cell],
+    plan: &Plan,
+    cache_of: impl Fn(NodeId) -> Option<usize>,
+) -> Vec<Note> {
+    let nodes_where = |is_so: &dyn Fn(&Cell) -> bool| {
+        cells.iter().filter(|cell| is_so(cell)).map(Cell::memory_node).collect()
+    };
+    let misplaced = nodes_where(&|cell| cell.percent_on_node.is_some_and(|it| it < 100.0));
+    let misplaced = on_nodes("misplaced", misplaced, |nodes| {
+        format!("pages meant for {nodes} were elsewhere, so those figures mix nodes")
+    });
+    let shrunk = on_nodes("shrunk", nodes_where(&|cell| cell.buffer_bytes < plan.bytes), |nodes| {
+        format!("there was too little room for {} on {nodes}", ByteSize::new(plan.bytes))
+    });
+    if plan.is_emulated {
+        let message = "QEMU emulates this machine: placement is real, but the timings mean nothing";
+        let emulated = Note { name: "emulated", message: message.to_owned() };
+        return [Some(emulated), misplaced, shrunk].into_iter().flatten().collect();
+    }
+    let cached = nodes_where(&|cell| {
+        cache_of(cell.cpu_node).is_some_and(|it| cell.buffer_bytes / LEAST_CACHE_MULTIPLE < it)
+    });
+    let cached = on_nodes("cache", cached, |nodes| {
+        format!(
+            "the buffer on {nodes} is under {LEAST_CACHE_MULTIPLE} times the last-level cache, \
+             which makes memory look faster than it is"
+        )
+    });
+    [misplaced, shrunk, cached, busy(cells), noisy(cells)].into_iter().flatten().collect()
+}
+
+/// A steady rival for the CPUs lowers every sample alike, so the spread would not show it.
+fn busy(cells: &[Cell]) -> Option<Note> {
+    let shares = cells.iter().flat_map(|cell| &cell.figures).map(|(_, figure)| figure.cpu_share);
+    let least = shares.reduce(f64::min).filter(|&least| least < LEAST_CPU_SHARE)?;
+    let message = format!(
+        "threads had their CPUs for as little as {:.0}% of the time; stop other work, or lift the \
+         CPU quota",
+        100.0 * least
+    );
+    Some(Note { name: "busy", message })
+}
+
+fn noisy(cells: &[Cell]) -> Option<Note> {
+    let figures = || cells.iter().flat_map(|cell| &cell.figures);
+    let (noisy, all) = (figures().filter(|(_, it)| it.is_noisy()).count(), figures().count());
+    let message = format!(
+        "samples spread by over {NOISY_SPREAD_PERCENT}% in {noisy} of {all} figures; run for \
+         longer, or on a quiet machine"
+    );
+    (noisy > 0).then_some(Note { name: "noisy", message })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::topology::Topology;
+    use crate::traffic::sampler::Samples;
+    use crate::traffic::{Bench, Figure, Metric};
+    use crate::vocabulary::MIB;
+
+    fn cell(mebibytes: usize, percent: f64, rates: [f64; 3], cpu_share: f64) -> Cell {
+        let figure = Figure::of(&Samples { rates: rates.into(), cpu_share }, |rate| rate);
+        Cell {
+            cpu_node: NodeId::new(0),
+            memory_node: NodeId::new(1),
+            threads: 1,
+            buffer_bytes: mebibytes * MIB,
+            percent_on_node: Some(percent),
+            figures: vec![(Metric::Read, figure)],
+        }
+    }
+
+    /// For a plan of 256 MiB, and a cache of 32 MiB.
+    fn names(cell: Cell, is_emulated: bool) -> Vec<&'static str> {
+        let plan = Plan::new(&Bench::new().size(256 * MIB), &Topology::detect().unwrap()).unwrap();
+        let notes = about(&[cell], &Plan { is_emulated, ..plan }, |_| Some(32 * MIB));
+        notes.iter().map(Note::name).collect()
+    }
+
+    #[test]
+    fn each_flaw_has_its_note_and_a_clean_run_has_none() {
+        let (steady, wild) = ([9.9, 10.0, 10.1], [8.0, 10.0, 12.0]);
+        assert_eq!(names(cell(256, 100.0, steady, 1.0), false), [""; 0]);
+        assert_eq!(names(cell(256, 99.9, steady, 1.0), false), ["misplaced"]);
+        assert_eq!(names(cell(128, 100.0, steady, 1.0), false), ["shrunk"]);
+        assert_eq!(names(cell(127, 100.0, steady, 1.0), false), ["shrunk", "cache"]);
+        assert_eq!(names(cell(256, 100.0, steady, 0.5), false), ["busy"]);
+        assert_eq!(names(cell(256, 100.0, wild, 1.0), false), ["noisy"]);
+        assert_eq!(names(cell(8, 50.0, wild, 0.5), true), ["emulated", "misplaced", "shrunk"]);
+    }
+}

@@ -1,0 +1,152 @@
+//! Runs jobs at the same time, each on its own CPU, and samples the rate of their work.
+//!
+//! All threads share one series of windows on the clock and never stop between them. So a sample
+//! is work that really overlapped, and a slow machine does less work instead of taking longer.
+
+use std::sync::{OnceLock, mpsc};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::vocabulary::{CpuSet, Error};
+use crate::workers::{self, PinGuard, spawn_failure};
+
+/// One window of warm-up, then a window for each sample.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Schedule {
+    pub(super) samples: usize,
+    pub(super) length: Duration,
+}
+
+impl Schedule {
+    fn end(self) -> Duration {
+        self.length * (self.samples as u32 + 1)
+    }
+
+    /// Adds `work`, spread evenly over the time that it took, to the rate of each window.
+    fn credit(self, rates: &mut [f64], work: usize, from: Duration, to: Duration) {
+        let [length, from, to] = [self.length, from, to].map(|time| time.as_secs_f64());
+        for (window, rate) in (1..).map(f64::from).zip(rates) {
+            let overlap = to.min((window + 1.0) * length) - from.max(window * length);
+            if overlap > 0.0 {
+                *rate += work as f64 * overlap / (to - from) / length;
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Samples {
+    /// Work per second in each window. Never zero.
+    pub(super) rates: Vec<f64>,
+    /// The share of the time, from 0 to 1, for which the threads had their CPUs.
+    pub(super) cpu_share: f64,
+}
+
+/// Calls each job over and over on its CPU. A call returns how much work it did.
+pub(super) fn sample(
+    jobs: impl Iterator<Item = (u32, impl FnMut() -> usize + Send)>,
+    schedule: Schedule,
+) -> Result<Samples, Error> {
+    // Set once all are pinned; to `None` if one could not be.
+    let start: &OnceLock<Option<Instant>> = &OnceLock::new();
+    thread::scope(|scope| {
+        let spawn = |(cpu, job)| {
+            let (report, pinned) = mpsc::sync_channel(1);
+            let run = move || {
+                let cpus = CpuSet::from_iter([cpu]);
+                let _ = report.send(workers::pin_current_to_cpus(&cpus).map(PinGuard::keep));
+                start.wait().map(|start| repeat(job, start, schedule))
+            };
+            let builder = thread::Builder::new().name(format!("traffic-{cpu}"));
+            let thread = builder.spawn_scoped(scope, run).map_err(spawn_failure)?;
+            pinned.recv().map_err(spawn_failure)?.map(|()| thread)
+        };
+        let threads: Result<Vec<_>, Error> = jobs.map(spawn).collect();
+        start.get_or_init(|| threads.is_ok().then(Instant::now));
+        let finish = |thread: thread::ScopedJoinHandle<'_, _>| {
+            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+        };
+        let each: Vec<Samples> = threads?.into_iter().filter_map(finish).collect();
+        let total = |window: usize| each.iter().map(|it| it.rates[window]).sum();
+        Ok(Samples {
+            rates: (0..schedule.samples).map(total).collect(),
+            cpu_share: each.iter().map(|it| it.cpu_share).sum::<f64>() / each.len() as f64,
+        })
+    })
+}
+
+fn repeat(mut job: impl FnMut() -> usize, start: Instant, schedule: Schedule) -> Samples {
+    let mut rates = vec![0.0; schedule.samples];
+    let (mut from, mut warm) = (Duration::ZERO, None);
+    while from < schedule.end() {
+        let work = job();
+        let to = start.elapsed();
+        schedule.credit(&mut rates, work, from, to);
+        if warm.is_none() && to >= schedule.length {
+            warm = Some(cpu_time());
+        }
+        from = to;
+    }
+    let used = warm.flatten().zip(cpu_time()).map(|(before, after)| after.saturating_sub(before));
+    let cpu_share = used.map_or(1.0, |used| used.div_duration_f64(from - schedule.length));
+    Samples { rates, cpu_share }
+}
+
+fn cpu_time() -> Option<Duration> {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).ok().map(Duration::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os;
+    use crate::vocabulary::ErrorKind;
+
+    const BRIEF: Schedule = Schedule { samples: 3, length: Duration::from_millis(2) };
+
+    fn allowed_cpus() -> Vec<u32> {
+        os::thread::inherited_cpus().unwrap().iter().take(4).collect()
+    }
+
+    #[test]
+    fn work_is_shared_among_the_windows_it_spans_and_the_warm_up_is_dropped() {
+        let (schedule, at) =
+            (Schedule { samples: 3, length: Duration::from_secs(2) }, Duration::from_secs);
+        let mut rates = [0.0; 3];
+        schedule.credit(&mut rates, 1000, at(0), at(1));
+        schedule.credit(&mut rates, 40, at(1), at(5));
+        schedule.credit(&mut rates, 0, at(5), at(5));
+        schedule.credit(&mut rates, 100, at(5), at(10));
+        assert_eq!(rates, [10.0, 15.0, 20.0]);
+    }
+
+    #[test]
+    fn each_job_runs_on_its_own_cpu_alone() {
+        let job = |cpu| {
+            move || {
+                assert!(os::thread::affinity().unwrap().iter().eq([cpu]));
+                1
+            }
+        };
+        let samples = sample(allowed_cpus().into_iter().map(|it| (it, job(it))), BRIEF).unwrap();
+        assert_eq!(samples.rates.iter().filter(|&&rate| rate > 0.0).count(), BRIEF.samples);
+    }
+
+    #[test]
+    fn a_job_that_outlasts_every_window_still_has_a_rate_and_is_seen_to_be_idle() {
+        let job = || {
+            thread::sleep(BRIEF.end() * 5);
+            1
+        };
+        let samples = sample([(allowed_cpus()[0], job)].into_iter(), BRIEF).unwrap();
+        assert!(samples.rates.iter().all(|&rate| rate > 0.0) && samples.cpu_share < 0.5);
+    }
+
+    #[test]
+    fn if_one_thread_cannot_be_pinned_no_job_runs() {
+        let jobs = [allowed_cpus()[0], u32::MAX].map(|cpu| (cpu, || panic!("a job ran")));
+        assert_eq!(sample(jobs.into_iter(), BRIEF).unwrap_err().kind(), ErrorKind::NodeNotAllowed);
+    }
+}
