@@ -69,7 +69,7 @@ pub(super) fn about(
     if plan.is_emulated {
         let message = "QEMU emulates this machine: placement is real, but the timings mean nothing";
         let emulated = Note { name: "emulated", message: message.to_owned() };
-        return [Some(emulated), misplaced, shrunk].into_iter().flatten().collect();
+        return [Some(emulated), misplaced, shrunk, noisy(cells)].into_iter().flatten().collect();
     }
     let cached = nodes_where(&|cell| {
         cache_of(cell.cpu_node).is_some_and(|it| cell.buffer_bytes / LEAST_CACHE_MULTIPLE < it)
@@ -141,6 +141,9 @@ mod tests {
         assert_eq!(names(cell(127, 100.0, steady, 1.0), false), ["shrunk", "cache"]);
         assert_eq!(names(cell(256, 100.0, steady, 0.5), false), ["busy"]);
         assert_eq!(names(cell(256, 100.0, wild, 1.0), false), ["noisy"]);
-        assert_eq!(names(cell(8, 50.0, wild, 0.5), true), ["emulated", "misplaced", "shrunk"]);
+        assert_eq!(
+            names(cell(8, 50.0, wild, 0.5), true),
+            ["emulated", "misplaced", "shrunk", "noisy"]
+        );
     }
 }

@@ -102,7 +102,7 @@ fn list(report: &Report) -> String {
 
 fn figure(cell: &traffic::Cell, metric: Metric) -> Cell {
     let Some(figure) = cell.figure(metric) else { return Cell::new("") };
-    let decimals = if figure.median() < 10.0 { 2 } else { 1 };
+    let decimals = [10.0, 100.0].into_iter().filter(|&bound| figure.median() < bound).count();
     let median = format!("{:.decimals$}", figure.median());
     match (figure.is_noisy(), cell.cpu_node() == cell.memory_node()) {
         (true, _) => Cell::styled(format!("~{median}"), Style::Warning),
@@ -115,7 +115,7 @@ fn notes(report: &Report) -> String {
     if report.notes().is_empty() {
         return String::new();
     }
-    let mut table = Table::new([("Note", Align::Left), ("", Align::Left)]);
+    let mut table = Table::new([("Note", Align::Left), ("Detail", Align::Left)]);
     for note in report.notes() {
         let name = if note.name() == "noisy" { "noisy (~)" } else { note.name() };
         table.row([Cell::styled(name, Style::Warning), Cell::new(note)]);

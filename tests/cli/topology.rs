@@ -1,7 +1,5 @@
 //! `numapool topology`, and what all subcommands share, through the real binary.
 
-#![cfg(all(feature = "cli", feature = "hwloc"))]
-
 use std::fs::{self, File};
 use std::process::{Command, Output};
 

@@ -1,0 +1,9 @@
+//! The `numapool` command, through the real binary.
+
+#![cfg(feature = "cli")]
+
+mod bench;
+mod check;
+mod support;
+#[cfg(feature = "hwloc")]
+mod topology;
