@@ -112,7 +112,7 @@ impl CgroupMount {
                 if self.is_v1 { lists_memory(controllers) } else { controllers.is_empty() };
             if is_ours
                 && let Some(below @ [b'/', _, ..]) = path.strip_prefix(root)
-                && !below.starts_with(b"/..")
+                && !below.split(|&byte| byte == b'/').any(|name| name == b"..")
             {
                 // An overlong path leaves the top of the mount, which is still an ancestor.
                 let _ = directory.push(below);
