@@ -52,7 +52,9 @@ impl SubAllocator {
             None if policy == Some(Policy::Bind) => None,
             None => process::memory_and_swap(),
         };
-        let bounds = [capacity, settings.ledger.limit()];
+        // Memory is committed in whole pages, so the rest of a limit can never be had.
+        let page = kernel.page_size();
+        let bounds = [capacity, settings.ledger.limit().map(|limit| limit / page * page)];
         let largest_request = bounds.into_iter().flatten().fold(LARGEST_REQUEST, usize::min);
         Ok(Self { settings, placer, headroom, largest_request, reserved: AtomicUsize::new(0) })
     }
