@@ -10,13 +10,14 @@ use parking_lot::{Mutex, RwLock};
 use super::node_pool::Entry;
 use super::{NodePool, PoolConfig};
 use crate::layers::{Callbacks, Retry, Stats, Tracking, Watch};
-use crate::os::{Kernel, Linux};
+use crate::os::{Kernel, Linux, nodes};
 use crate::pool::{Layer, Pool, Thread};
 use crate::sub_allocator::{
     Admissions, Ledger, PROCESS_ADMISSIONS, SubAllocatorSettings, Visitor, Visitors, metadata,
+    system_failure,
 };
 use crate::topology::Topology;
-use crate::vocabulary::{Cause, Error, ErrorKind, NodeId, Pressure, Refusal, Region};
+use crate::vocabulary::{Amount, Cause, Error, ErrorKind, NodeId, Pressure, Refusal, Region};
 
 struct Slot {
     node: NodeId,
@@ -51,8 +52,8 @@ impl Registry {
         Some(&self.slots[index])
     }
 
-    fn memory_slot(&self, node: NodeId) -> Result<(&Slot, usize), Error> {
-        let bytes = self.topology.require_memory(node)?.memory_bytes().unwrap_or(usize::MAX);
+    fn memory_slot(&self, node: NodeId) -> Result<(&Slot, Option<usize>), Error> {
+        let bytes = self.topology.require_memory(node)?.memory_bytes();
         Ok((self.slot(node).expect("every node of the topology has a slot"), bytes))
     }
 
@@ -78,9 +79,14 @@ impl Registry {
     fn make_pool(
         self: &Arc<Self>,
         node: NodeId,
-        node_bytes: usize,
+        node_bytes: Option<usize>,
         config: &PoolConfig,
     ) -> Result<NodePool, Refusal> {
+        let reread = || nodes::memory(self.kernel, node).map(|memory| memory.total);
+        let node_bytes = match (node_bytes.map_or_else(reread, Ok), config.limit) {
+            (Err(errno), Some(Amount::Share(_))) => return Err(system_failure(errno)),
+            (bytes, _) => bytes.unwrap_or(usize::MAX),
+        };
         let settings = SubAllocatorSettings {
             kernel: self.kernel,
             admissions: self.admissions,
