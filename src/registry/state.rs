@@ -24,6 +24,8 @@ struct Slot {
     /// Held while the pool is made.
     config: Mutex<PoolConfig>,
     pool: OnceLock<NodePool>,
+    /// Its counters are never freed, so attempts to make the pool share them.
+    ledger: OnceLock<Ledger>,
     neighbours: OnceLock<Vec<NodeId>>,
 }
 
@@ -68,7 +70,7 @@ impl Registry {
             return Ok(*pool);
         }
         let made = if *is_open {
-            self.make_pool(node, node_bytes, &config)
+            self.make_pool(slot, node_bytes, &config)
         } else {
             Err(Cause::Closed.into())
         };
@@ -78,15 +80,19 @@ impl Registry {
 
     fn make_pool(
         self: &Arc<Self>,
-        node: NodeId,
+        slot: &Slot,
         node_bytes: Option<usize>,
         config: &PoolConfig,
     ) -> Result<NodePool, Refusal> {
+        let node = slot.node;
         let reread = || nodes::memory(self.kernel, node).map(|memory| memory.total);
         let node_bytes = match (node_bytes.map_or_else(reread, Ok), config.limit) {
             (Err(errno), Some(Amount::Share(_))) => return Err(system_failure(errno)),
             (bytes, _) => bytes.unwrap_or(usize::MAX),
         };
+        let ledger =
+            slot.ledger.get().copied().map_or_else(|| Ledger::new(self.kernel, None), Ok)?;
+        let ledger = slot.ledger.get_or_init(|| ledger);
         let settings = SubAllocatorSettings {
             kernel: self.kernel,
             admissions: self.admissions,
@@ -95,7 +101,7 @@ impl Registry {
             require_binding: config.require_binding,
             huge_pages: config.huge_pages,
             keep_free: config.keep_free.of(node_bytes),
-            ledger: Ledger::new(self.kernel, config.limit.map(|limit| limit.of(node_bytes)))?,
+            ledger: ledger.with_limit(config.limit.map(|limit| limit.of(node_bytes))),
             visitors: Some(&self.hooks.visitors),
         };
         let stack = Pool::create(settings, config.idle_delay, |pool| {
@@ -197,6 +203,7 @@ impl ProcessState {
             node,
             config: Mutex::new(config.clone()),
             pool: OnceLock::new(),
+            ledger: OnceLock::new(),
             neighbours: OnceLock::new(),
         };
         let slots = topology.nodes().iter().map(|node| slot(node.id())).collect();

@@ -17,6 +17,10 @@ impl Ledger {
         Ok(Self { limit, counters: metadata::new_counters(kernel)? })
     }
 
+    pub(crate) fn with_limit(self, limit: Option<usize>) -> Self {
+        Self { limit, ..self }
+    }
+
     pub(crate) fn limit(&self) -> Option<usize> {
         self.limit
     }
