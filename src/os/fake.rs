@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::sync::{Mutex, MutexGuard};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, Linux};
+use crate::vocabulary::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Call {
@@ -24,6 +26,7 @@ struct State {
     fault: Option<Fault>,
     calls: Vec<Call>,
     reserved: Vec<Extent>,
+    bindings: Vec<(Extent, NodeId)>,
     address_space_limit: Option<usize>,
 }
 
@@ -39,11 +42,20 @@ impl FakeKernel {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        self.state.lock()
+    }
+
+    /// Back to a machine with no files. Nothing may be mapped.
+    pub(crate) fn reset(&self) {
+        *self.state() = State::default();
     }
 
     pub(crate) fn set_file(&self, path: &str, contents: impl Into<Vec<u8>>) {
         self.state().files.insert(path.to_owned(), contents.into());
+    }
+
+    pub(crate) fn remove_file(&self, path: &str) {
+        self.state().files.remove(path);
     }
 
     pub(crate) fn set_node_memory(&self, node: u32, total: usize, free: usize, cache: usize) {
@@ -80,6 +92,15 @@ impl FakeKernel {
         self.state().fault = Some(Box::new(fault));
     }
 
+    /// From now on every call that `chosen` picks fails with `errno`.
+    pub(crate) fn refuse(&self, errno: Errno, chosen: fn(Call) -> bool) {
+        self.set_fault(move |call| chosen(call).then_some(errno));
+    }
+
+    pub(crate) fn clear_fault(&self) {
+        self.state().fault = None;
+    }
+
     pub(crate) fn calls(&self) -> Vec<Call> {
         self.state().calls.clone()
     }
@@ -87,6 +108,16 @@ impl FakeKernel {
     /// Address space that was mapped without access, as reservations are, and is still mapped.
     pub(crate) fn reserved_bytes(&self) -> usize {
         self.state().reserved.iter().map(|extent| extent.len).sum()
+    }
+
+    pub(crate) fn reservations(&self) -> Vec<Extent> {
+        self.state().reserved.clone()
+    }
+
+    /// The node that `address` was last bound to.
+    pub(crate) fn bound_node(&self, address: usize) -> Option<NodeId> {
+        let covers = |extent: &Extent| (extent.start..extent.end()).contains(&address);
+        self.state().bindings.iter().rfind(|(extent, _)| covers(extent)).map(|&(_, node)| node)
     }
 
     fn enter(&self, call: Call) -> Result<(), Errno> {
@@ -142,8 +173,14 @@ unsafe impl Kernel for FakeKernel {
         Ok(Extent { start, len: bytes })
     }
 
-    fn bind(&self, extent: Extent, _: Binding<'_>, existing: Existing) -> Result<(), Errno> {
-        self.enter_on(extent, Call::Bind(existing))
+    fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno> {
+        self.enter_on(extent, Call::Bind(existing))?;
+        let (Binding::Prefer(node) | Binding::Bind(node) | Binding::PreferWithin(node, _)) =
+            binding;
+        if self.bound_node(extent.start) != Some(node) {
+            self.state().bindings.push((extent, node));
+        }
+        Ok(())
     }
 
     unsafe fn unmap(&self, extent: Extent) -> Result<(), Errno> {
@@ -156,6 +193,7 @@ unsafe impl Kernel for FakeKernel {
             ]
         };
         state.reserved = state.reserved.iter().flat_map(outside).filter(|e| e.len > 0).collect();
+        state.bindings.retain(|(bound, _)| !(extent.start..extent.end()).contains(&bound.start));
         // SAFETY: the caller's promise is passed on.
         unsafe { Linux.unmap(extent) }
     }
@@ -168,6 +206,8 @@ unsafe impl Kernel for FakeKernel {
 
     unsafe fn advise(&self, extent: Extent, advice: Advice) -> Result<(), Errno> {
         self.enter_on(extent, Call::Advise(advice))?;
+        // Nothing is really locked, and the real kernel may be too old for that advice.
+        let advice = if advice == Advice::DiscardLocked { Advice::Discard } else { advice };
         // SAFETY: the caller's promise is passed on.
         unsafe { Linux.advise(extent, advice) }
     }

@@ -92,6 +92,15 @@ impl FreeIndex {
         let top = self.lists.iter().rev().find(|list| list.first().is_some());
         top.and_then(|list| list.iter().map(Span::len_at).max()).unwrap_or(0)
     }
+
+    #[cfg(any(test, fuzzing))]
+    pub(super) fn validate_lists(&self) {
+        for (list, spans) in self.lists.iter().enumerate() {
+            let is_marked = self.next_occupied(list) == Some(list);
+            assert_eq!(is_marked, spans.first().is_some(), "the bit of list {list}");
+            assert!(spans.iter().all(|span| list_of(Span::len_at(span)) == list), "list {list}");
+        }
+    }
 }
 
 pub(super) struct Cursor {

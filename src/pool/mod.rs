@@ -44,6 +44,8 @@ mod tally;
 mod thread;
 #[allow(unsafe_code)]
 mod thread_slot;
+#[cfg(any(test, fuzzing))]
+mod validate;
 
 mod sync {
     pub(super) use std::sync::atomic::{AtomicBool, AtomicU32};

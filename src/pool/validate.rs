@@ -1,0 +1,181 @@
+//! Checks of a pool's structure, for tests and fuzzing. Each panics at the first flaw.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Pool;
+use super::address_map::{self, Tag, record};
+use super::heap::Heap;
+use super::size_class::{Class, PAGE};
+use super::span::{Edges, Span, SpanList, State};
+use crate::os::Extent;
+
+/// What a walk over all of a pool's address space found.
+#[derive(Debug, Default)]
+pub(crate) struct Census {
+    pub(crate) reserved: usize,
+    /// In blocks that callers or thread caches have.
+    pub(crate) granted: usize,
+    taken: usize,
+    free: BTreeSet<usize>,
+    partial_slabs: BTreeSet<usize>,
+}
+
+impl Pool {
+    /// Checks the free spans and the partial slabs. Other threads may be using the pool.
+    pub(crate) fn validate(&self) {
+        for (class, slabs) in Class::all().zip(&self.slabs) {
+            self.check_partial_slabs(class, &slabs.0.lock());
+        }
+        check_free_spans(&self.heap.lock());
+    }
+
+    /// Checks every page of those `reservations` that are this pool's. Upkeep may be running, but
+    /// no other call to the pool.
+    pub(crate) fn validate_at_rest(&self, reservations: &[Extent]) -> Census {
+        let _upkeep_held_off = self.caches.lock();
+        let slabs: Vec<_> = self.slabs.iter().map(|slabs| slabs.0.lock()).collect();
+        let heap = (0..10_000)
+            .find_map(|_| {
+                let heap = Some(self.heap.lock()).filter(|heap| heap.in_transit == 0);
+                if heap.is_none() {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+                heap
+            })
+            .expect("memory stays in transit");
+
+        let mut census = Census::default();
+        for &reservation in reservations {
+            if address_map::owner(reservation.start).is_some_and(|pool| pool.key == self.key) {
+                self.walk(reservation, &mut census);
+            }
+        }
+        assert_eq!(census.free, check_free_spans(&heap), "free spans against their indexes");
+        let listed = Class::all().zip(&slabs);
+        let listed = listed.flat_map(|(class, list)| self.check_partial_slabs(class, list));
+        assert_eq!(census.partial_slabs, listed.collect(), "partial slabs against their lists");
+        let held = self.sub.ledger().held();
+        assert_eq!(held, heap.warm.bytes() + census.taken, "held against warm and taken");
+        census
+    }
+
+    fn walk(&self, reservation: Extent, census: &mut Census) {
+        census.reserved += reservation.len;
+        let first = Span::at(reservation.start);
+        let (mut span, mut is_in_region) = (first, false);
+        loop {
+            check_boundaries(&span);
+            assert!(span.end() <= reservation.end(), "{span:x?} leaves {reservation:x?}");
+            let is_last = span.end() == reservation.end();
+            assert_eq!(edges(&span, Edges::RESERVATION), (span == first, is_last), "{span:x?}");
+
+            let (opens, closes) = edges(&span, Edges::REGION);
+            assert!(!(opens && is_in_region), "{span:x?} opens a region inside another");
+            let needs_region = span.state != State::Cold && self.sub.is_visited();
+            assert_eq!(opens || is_in_region, needs_region, "{span:x?} and its region");
+            assert!(needs_region || !closes, "{span:x?} closes no region");
+            is_in_region = needs_region && !closes;
+
+            if span.state == State::Taken {
+                self.count_taken(&span, census);
+            } else {
+                census.free.insert(span.start);
+            }
+            if is_last {
+                return assert!(!is_in_region, "a region outlasts {reservation:x?}");
+            }
+            span = Span::at(span.end());
+        }
+    }
+
+    fn count_taken(&self, span: &Span, census: &mut Census) {
+        census.taken += span.len;
+        let tag = Tag::of(span.start);
+        if let Some(class) = tag.small_class_in(self.key) {
+            let free_blocks = self.check_slab(class, span.start);
+            census.granted += (class.slab_shape().blocks - free_blocks) * class.size();
+            if free_blocks > 0 {
+                census.partial_slabs.insert(span.start);
+            }
+        } else {
+            assert_eq!(tag, Tag::new(self.key, Class::medium(span.len)), "{span:x?} is no block");
+            check_untagged(Extent::between(span.start + PAGE, span.end()));
+            census.granted += span.len;
+        }
+    }
+
+    fn check_partial_slabs(&self, class: Class, list: &SpanList) -> BTreeSet<usize> {
+        let mut slabs = BTreeSet::new();
+        for slab in list.iter() {
+            assert!(slabs.insert(slab), "the list of {class:?} loops at {slab:#x}");
+            assert_ne!(self.check_slab(class, slab), 0, "the full slab {slab:#x} is listed");
+        }
+        slabs
+    }
+
+    /// Returns the number of free blocks.
+    fn check_slab(&self, class: Class, slab: usize) -> usize {
+        let shape = class.slab_shape();
+        assert_eq!(Span::len_at(slab), shape.bytes, "the length of slab {slab:#x}");
+        for (index, page) in (slab..slab + shape.bytes).step_by(PAGE).enumerate() {
+            assert_eq!(Tag::of(page), Tag::new(self.key, Some(class)), "the tag of {page:#x}");
+            assert_eq!(usize::from(record(page).pages_into_slab.load(Relaxed)), index);
+        }
+        let mut free_blocks = 0;
+        for (index, word) in address_map::free_map(slab).iter().enumerate() {
+            let (word, blocks) = (word.load(Relaxed), shape.blocks.saturating_sub(index * 64));
+            assert_eq!(word.unbounded_shr(blocks as u32), 0, "bits past the end of {slab:#x}");
+            free_blocks += word.count_ones() as usize;
+        }
+        assert_eq!(record(slab).count.load(Relaxed) as usize, free_blocks, "slab {slab:#x}");
+        assert!(free_blocks < shape.blocks, "the empty slab {slab:#x} was kept");
+        free_blocks
+    }
+}
+
+/// Whether the span starts, and whether it ends, a reservation or a region.
+fn edges(span: &Span, kind: Edges) -> (bool, bool) {
+    let is_edge = |address| {
+        let touched = span.part(address, address).edges;
+        touched.without(kind) != touched
+    };
+    (is_edge(span.start), is_edge(span.end()))
+}
+
+fn check_boundaries(span: &Span) {
+    assert!(span.len > 0, "{span:x?} is empty");
+    let last = Span::at(span.end() - PAGE);
+    assert_eq!((last.len, last.state), (span.len, span.state), "the last page of {span:x?}");
+}
+
+fn check_untagged(pages: Extent) {
+    for page in (pages.start..pages.end()).step_by(PAGE) {
+        assert_eq!(Tag::of(page), Tag::NONE, "{page:#x} has a stale tag");
+        assert!(!record(page).handed_out.load(Relaxed), "{page:#x} passes for a live block");
+    }
+}
+
+/// Returns where they start.
+fn check_free_spans(heap: &Heap) -> BTreeSet<usize> {
+    let mut starts = BTreeSet::new();
+    for (index, state) in [(&heap.warm, State::Warm), (&heap.cold, State::Cold)] {
+        let mut bytes = 0;
+        for span in index.largest_first(0) {
+            assert!(starts.insert(span.start), "{span:x?} is listed twice");
+            assert_eq!(span.state, state, "{span:x?} is in the wrong index");
+            check_boundaries(&span);
+            assert_eq!(span.left(state).or(span.right(state)), None, "not merged with {span:x?}");
+            assert!(span.dirty <= span.len, "{span:x?} is dirty past its end");
+            if state == State::Warm {
+                check_untagged(span.extent());
+            } else {
+                assert!((span.start | span.len).is_multiple_of(heap.granule), "{span:x?}");
+            }
+            bytes += span.len;
+        }
+        assert_eq!(index.bytes(), bytes, "the total of the {state:?} index");
+        index.validate_lists();
+    }
+    starts
+}
