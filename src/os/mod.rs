@@ -1,6 +1,8 @@
 //! System calls and the `/sys` and `/proc` readers. Nothing here allocates.
 
 pub(crate) mod cgroup;
+#[cfg(test)]
+mod cgroup_tests;
 #[cfg(any(test, fuzzing))]
 #[allow(unsafe_code)]
 pub(crate) mod fake;

@@ -1,8 +1,12 @@
 //! `ProcessState`: for each node one pool in its layers, and the way from a device to its pool.
 
 mod config;
+#[cfg(test)]
+mod fault_tests;
 #[allow(unsafe_code)]
 mod node_pool;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod rig;
 mod state;
 mod when_full;
 

@@ -4,6 +4,8 @@
 
 mod counters;
 mod headroom;
+#[cfg(test)]
+mod headroom_tests;
 mod ledger;
 #[allow(unsafe_code)]
 pub(crate) mod metadata;
