@@ -27,6 +27,9 @@ mod adapters;
 
 mod observe;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
+
 pub mod traffic;
 
 pub use adapters::{NodeGuard, NumaAlloc};
