@@ -134,7 +134,7 @@ pub(super) fn handed_out_bit(address: usize) -> (&'static AtomicU64, u64) {
 
 /// The pool that last reserved `address`. Meaningful only for an address that a pool has now.
 #[inline]
-pub(super) fn owner(address: usize) -> Option<&'static Pool> {
+pub(crate) fn owner(address: usize) -> Option<&'static Pool> {
     leaf(address)?.owners[address % LEAF_SPAN / HUGE_PAGE].get()
 }
 

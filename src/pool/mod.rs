@@ -62,6 +62,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub(crate) use address_map::Key;
+#[cfg(numapool_preload)]
+pub(crate) use address_map::owner;
 pub(crate) use blocks::LiveBlock;
 pub(crate) use cache::Entered;
 pub(crate) use fork::CREATION;

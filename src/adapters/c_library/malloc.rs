@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
+use super::summary;
 use crate::adapters::global::calls;
 use crate::adapters::global::pools::Stack;
 use crate::os::{Errno, Kernel, Linux};
@@ -33,7 +34,11 @@ pub(super) fn fail(errno: Errno) -> *mut c_void {
 #[inline(always)]
 pub(super) fn obtain(call: impl FnOnce() -> *mut u8) -> *mut c_void {
     let block = keeping_errno(call);
-    if block.is_null() { fail(Errno::ENOMEM) } else { block.cast() }
+    if block.is_null() {
+        return fail(Errno::ENOMEM);
+    }
+    summary::note(block);
+    block.cast()
 }
 
 /// `align` must be a power of two.

@@ -2,6 +2,8 @@
 //! because `--all-features` must never replace a program's `malloc`.
 
 #[allow(unsafe_code)]
+mod header;
+#[allow(unsafe_code)]
 mod malloc;
 #[allow(unsafe_code)]
 mod malloc_extras;
@@ -9,6 +11,9 @@ mod malloc_extras;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 #[allow(unsafe_code)]
 mod operators;
+#[allow(unsafe_code)]
+mod summary;
+mod summary_file;
 
 use super::NumaAlloc;
 

@@ -1,12 +1,14 @@
 //! The `GlobalAlloc`.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::OsStr;
 use std::marker::PhantomData;
 
+use super::settings::Settings;
 use super::{calls, pools};
 use crate::layers::{self, Stats};
 use crate::pool::Thread;
-use crate::vocabulary::{Error, NodeId, Policy};
+use crate::vocabulary::{Error, ErrorKind, NodeId, Policy};
 use crate::workers;
 
 /// A global allocator that gives each thread memory from the node that it runs on.
@@ -63,6 +65,14 @@ impl NumaAlloc {
     /// Gives all free memory back to the kernel, and returns how many bytes.
     pub fn trim() -> usize {
         pools::trim()
+    }
+
+    /// Says what the allocator would complain of in an environment variable, for a launcher that
+    /// would rather do so once than have every process do it. Names that do not begin with
+    /// `NUMAPOOL_` always pass.
+    pub fn check_variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Result<(), Error> {
+        Settings::check(name.as_ref().as_encoded_bytes(), value.as_ref().as_encoded_bytes())
+            .map_err(|mistake| Error::new(ErrorKind::InvalidInput, mistake.to_string()))
     }
 
     /// Sends the calling thread's allocations to `node` until the guard is dropped. The thread

@@ -108,6 +108,12 @@ pub(crate) fn existing_unplaced() -> Option<&'static Pool> {
     UNPLACED.get().map(Layer::pool)
 }
 
+/// `None` for the unplaced pool, whose node is only that of its records.
+#[cfg(numapool_preload)]
+pub(crate) fn node_of(pool: &Pool) -> Option<NodeId> {
+    existing(pool.node()).filter(|stack| std::ptr::eq(stack.pool(), pool)).map(|_| pool.node())
+}
+
 pub(crate) fn trim() -> usize {
     placed().chain(existing_unplaced()).map(Pool::trim).sum()
 }

@@ -1,6 +1,7 @@
 //! The global allocator's settings, from the environment and the inherited memory policy. They are
 //! read inside the first allocation, so nothing here allocates.
 
+use std::fmt::{self, Display};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -54,7 +55,33 @@ const VARIABLES: &[Variable] = &[
             delay.map(|delay| settings.idle_delay = delay)
         },
     },
+    // These two belong to `numapool run`, whose programs inherit them.
+    Variable { name: "LIBRARY", expected: "a path", apply: |_, _| Some(()) },
+    Variable { name: "SUMMARY_FILE", expected: "a path", apply: |_, _| Some(()) },
 ];
+
+enum Mistake<'a> {
+    Name(&'a [u8]),
+    Value(&'static Variable, &'a [u8]),
+}
+
+impl Display for Mistake<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn shown(text: &[u8]) -> impl Display {
+            text[..text.len().min(40)].escape_ascii()
+        }
+        match *self {
+            Self::Name(name) => {
+                write!(f, "{PREFIX}{} is not a setting; these are:", shown(name))?;
+                let mut for_users = VARIABLES.iter().filter(|known| known.name != "SUMMARY_FILE");
+                for_users.try_for_each(|known| write!(f, " {PREFIX}{}", known.name))
+            }
+            Self::Value(Variable { name, expected, .. }, value) => {
+                write!(f, "{PREFIX}{name}={} is ignored; give {expected}", shown(value))
+            }
+        }
+    }
+}
 
 fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Option<T> {
     choices.iter().find(|(name, _)| value.eq_ignore_ascii_case(name)).map(|&(_, choice)| choice)
@@ -100,27 +127,41 @@ impl Settings {
         if usable.is_empty() {
             usable.insert(0);
         }
-        let idle_delay = Duration::from_secs(1);
-        let mut settings = Self { policy, huge_pages: true, idle_delay, usable, is_interleaved };
-        process::for_each_variable(&mut |entry| settings.apply(entry));
+        let mut settings = Self::with_defaults(policy, usable, is_interleaved);
+        process::for_each_variable(&mut |entry| {
+            let mut parts = entry.splitn(2, |&byte| byte == b'=');
+            let (name, value) =
+                (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+            if let Err(mistake) = settings.apply(name, value) {
+                process::warn(format_args!("{mistake}"));
+            }
+        });
         settings
     }
 
-    fn apply(&mut self, entry: &[u8]) {
-        let Some(entry) = entry.strip_prefix(PREFIX.as_bytes()) else { return };
-        let mut parts = entry.splitn(2, |&byte| byte == b'=');
-        let (name, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-        let Some(variable) = VARIABLES.iter().find(|known| known.name.as_bytes() == name) else {
-            let name = name.escape_ascii();
-            return process::warn(format_args!(
-                "{PREFIX}{name} is not a setting; see `man numapool`"
-            ));
-        };
+    fn with_defaults(policy: Policy, usable: NodeMask, is_interleaved: bool) -> Self {
+        let idle_delay = Duration::from_secs(1);
+        Self { policy, huge_pages: true, idle_delay, usable, is_interleaved }
+    }
+
+    fn apply<'a>(&mut self, name: &'a [u8], value: &'a [u8]) -> Result<(), Mistake<'a>> {
+        let Some(name) = name.strip_prefix(PREFIX.as_bytes()) else { return Ok(()) };
+        let variable = VARIABLES.iter().find(|known| known.name.as_bytes() == name);
+        let variable = variable.ok_or(Mistake::Name(name))?;
         let text = str::from_utf8(value).ok().map(|text| text.trim().trim_matches(['"', '\'']));
-        if text != Some("") && text.and_then(|text| (variable.apply)(self, text)).is_none() {
-            let (name, value, expected) = (variable.name, value.escape_ascii(), variable.expected);
-            process::warn(format_args!("{PREFIX}{name}={value} is ignored; give {expected}"));
+        if text == Some("") {
+            return Ok(());
         }
+        text.and_then(|text| (variable.apply)(self, text)).ok_or(Mistake::Value(variable, value))
+    }
+
+    pub(super) fn check<'a>(name: &'a [u8], value: &'a [u8]) -> Result<(), impl Display + 'a> {
+        Self::with_defaults(Policy::Preferred, NodeMask::EMPTY, false).apply(name, value)
+    }
+
+    #[cfg(numapool_preload)]
+    pub(crate) fn is_usable(&self, node: crate::vocabulary::NodeId) -> bool {
+        self.usable.contains(node.get())
     }
 
     pub(super) fn has_several_nodes(&self) -> bool {
