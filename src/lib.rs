@@ -32,6 +32,10 @@ pub mod fuzzing;
 
 pub mod traffic;
 
+#[cfg(feature = "rayon")]
+pub use adapters::rayon;
+#[cfg(feature = "tokio")]
+pub use adapters::tokio;
 pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;

@@ -6,5 +6,11 @@ mod allocator_api;
 #[cfg(numapool_preload)]
 mod c_library;
 pub(crate) mod global;
+#[cfg(any(feature = "rayon", feature = "tokio"))]
+mod per_node;
+#[cfg(feature = "rayon")]
+pub mod rayon;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use global::{NodeGuard, NumaAlloc};

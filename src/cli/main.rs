@@ -8,6 +8,8 @@ mod bench;
 mod check;
 mod failure;
 mod present;
+mod run;
+mod shell_files;
 mod topology;
 
 use std::process::ExitCode;
@@ -32,6 +34,13 @@ enum Command {
     Check(check::Args),
     /// Measure latency and bandwidth from every node with CPUs to every node with memory
     Bench(bench::Args),
+    /// Run a program with numapool as its malloc
+    Run(run::Args),
+    /// Print a completion script for a shell
+    Completions(shell_files::CompletionsArgs),
+    /// Write the man pages to a directory
+    #[command(hide = true)]
+    ManPages(shell_files::ManPagesArgs),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +49,9 @@ fn main() -> ExitCode {
         Command::Topology(args) => topology::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Completions(args) => shell_files::completions(&args),
+        Command::ManPages(args) => shell_files::man_pages(&args),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -1,0 +1,46 @@
+//! A rayon thread pool for each node.
+//!
+//! Work inside `install` runs on the pool's node, and with [`NumaAlloc`](crate::NumaAlloc) as the
+//! global allocator it allocates there. What the caller allocated beforehand stays where it is.
+//!
+//! ```
+//! use rayon::prelude::*;
+//!
+//! for (node, pool) in numapool::rayon::pool_per_node()? {
+//!     let squares: Vec<u64> = pool.install(|| (0..1000_u64).into_par_iter().map(|n| n * n).collect());
+//!     assert_eq!(squares[12], 144);
+//!     assert_eq!(pool.install(numapool::workers::current_node), node);
+//! }
+//! # Ok::<(), numapool::Error>(())
+//! ```
+
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
+
+use super::per_node;
+use crate::vocabulary::{Error, NodeId};
+
+/// A pool for each node whose CPUs this process may use, in order of node, with a thread for each
+/// of those CPUs.
+///
+/// # Errors
+///
+/// As for [`pool_on`].
+pub fn pool_per_node() -> Result<Vec<(NodeId, ThreadPool)>, Error> {
+    per_node::for_every_node(|node| pool_on(node, |builder| builder))
+}
+
+/// A pool whose threads are pinned to `node`. `configure` may change their number, names and so on.
+///
+/// # Errors
+///
+/// If the node has no CPU that this process may use, or threads cannot be pinned or started.
+pub fn pool_on(
+    node: impl Into<NodeId>,
+    configure: impl Fn(ThreadPoolBuilder) -> ThreadPoolBuilder + Sync,
+) -> Result<ThreadPool, Error> {
+    let node = node.into();
+    per_node::build_on(node, |threads| {
+        let name = move |index| format!("rayon-{node}-{index}");
+        configure(ThreadPoolBuilder::new().num_threads(threads).thread_name(name)).build()
+    })
+}

@@ -1,0 +1,55 @@
+//! A tokio runtime for each node.
+//!
+//! Spawned tasks and `spawn_blocking` run on the runtime's node, and with
+//! [`NumaAlloc`](crate::NumaAlloc) as the global allocator they allocate there. Two things stay on
+//! the caller's node:
+//!
+//! - The future given to `block_on`, which runs on the calling thread.
+//! - A spawned future's own state (whatever it keeps across an `await`), which `spawn` allocates on
+//!   the calling thread. Spawn a small task that spawns the real one.
+//!
+//! ```
+//! for (node, runtime) in numapool::tokio::runtime_per_node()? {
+//!     let task = runtime.spawn(async { numapool::workers::current_node() });
+//!     assert_eq!(runtime.block_on(task)?, node);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use ::tokio::runtime::{Builder, Runtime};
+
+use super::per_node;
+use crate::vocabulary::{Error, NodeId};
+use crate::workers::{self, PinGuard};
+
+/// A multi-threaded runtime for each node whose CPUs this process may use, in order of node, with a
+/// worker for each of those CPUs and all drivers enabled.
+///
+/// # Errors
+///
+/// As for [`runtime_on`].
+pub fn runtime_per_node() -> Result<Vec<(NodeId, Runtime)>, Error> {
+    per_node::for_every_node(|node| runtime_on(node, |builder| builder))
+}
+
+/// A runtime whose threads are pinned to `node`. `configure` may change anything but
+/// `on_thread_start`, which is taken.
+///
+/// # Errors
+///
+/// If the node has no CPU that this process may use, threads cannot be pinned, or tokio's builder
+/// fails.
+pub fn runtime_on(
+    node: impl Into<NodeId>,
+    configure: impl Fn(&mut Builder) -> &mut Builder + Sync,
+) -> Result<Runtime, Error> {
+    let node = node.into();
+    per_node::build_on(node, |threads| {
+        let mut builder = Builder::new_multi_thread();
+        builder.worker_threads(threads).thread_name(format!("tokio-{node}")).enable_all();
+        // Blocking threads inherit the CPUs of whoever asks for one. This very pin has just
+        // worked, so it fails only if the node is taken from the process later.
+        let pin = move || _ = workers::pin_current(node).map(PinGuard::keep);
+        configure(&mut builder).on_thread_start(pin).build()
+    })
+}
