@@ -1,3 +1,0 @@
-//! Benchmarks beside other allocators.
-
-fn main() {}

@@ -1,0 +1,88 @@
+//! Replaces random live blocks with new ones of random size.
+
+use std::sync::Barrier;
+use std::thread;
+use std::time::Instant;
+
+use super::{KIB, time_per};
+use crate::heap::{Block, Heap};
+use crate::random::{Random, Step};
+
+/// Far more than a branch predictor can learn.
+const MOST_STEPS: usize = 1 << 16;
+
+/// One thread's blocks and the steps that it repeats on them.
+pub(crate) struct Population {
+    blocks: Vec<Block>,
+    steps: Vec<Step>,
+}
+
+impl Population {
+    pub(crate) fn new(heap: impl Heap, seed: usize, live: usize, sizes: (u32, u32)) -> Self {
+        let mut random = Random::new(seed);
+        let steps = random.steps((16 * live).clamp(MOST_STEPS / 4, 16 * MOST_STEPS), live, sizes);
+        Self { blocks: (0..live).map(|_| Block::new(heap, random.size(sizes))).collect(), steps }
+    }
+
+    #[inline(never)]
+    pub(crate) fn churn(&mut self, heap: impl Heap, operations: usize) {
+        let blocks = self.blocks.as_mut_slice();
+        for done in (0..operations).step_by(self.steps.len()) {
+            for step in &self.steps[..self.steps.len().min(operations - done)] {
+                blocks[step.slot as usize].renew(heap, |heap| Block::new(heap, step.size));
+            }
+        }
+    }
+
+    pub(crate) fn free(self, heap: impl Heap) {
+        self.blocks.into_iter().for_each(|block| block.free(heap));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Churn {
+    pub(crate) threads: usize,
+    pub(crate) live: usize,
+    pub(crate) sizes: (u32, u32),
+    /// For each thread.
+    pub(crate) operations: usize,
+}
+
+impl Churn {
+    /// Once warm: from the first thread's start to the last one's end, per operation of a thread.
+    pub(crate) fn run(self, heap: impl Heap) -> f64 {
+        let all_warm = Barrier::new(self.threads);
+        let work = |seed| {
+            let mut population = Population::new(heap, seed, self.live, self.sizes);
+            population.churn(heap, 16 * self.live);
+            all_warm.wait();
+            let started = Instant::now();
+            population.churn(heap, self.operations);
+            let ended = Instant::now();
+            population.free(heap);
+            (started, ended)
+        };
+        let times: Vec<_> = thread::scope(|scope| {
+            let threads: Vec<_> = (0..self.threads).map(|seed| scope.spawn(move || work(seed))).collect();
+            threads.into_iter().map(|thread| thread.join().expect("a workload panicked")).collect()
+        });
+        let (started, ended) = times.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("no threads");
+        (ended - started).as_nanos() as f64 / self.operations as f64
+    }
+}
+
+pub(super) fn shifting(heap: impl Heap) -> f64 {
+    const LIVE: usize = 200_000;
+    const MIXES: [(u32, u32); 6] =
+        [(16, 64), (256, KIB), (32, 256), (KIB, 4 * KIB), (16, 2 * KIB), (64, 128)];
+    let mut random = Random::new(0);
+    let phases = MIXES.map(|sizes| random.steps(2 * LIVE, LIVE, sizes));
+    let mut population = Population::new(heap, 1, LIVE, MIXES[0]);
+    let cycles = 2;
+    time_per(cycles * MIXES.len() * 2 * LIVE, || {
+        for steps in phases.iter().cycle().take(cycles * MIXES.len()) {
+            population.steps.clone_from(steps);
+            population.churn(heap, steps.len());
+        }
+    })
+}
