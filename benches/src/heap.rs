@@ -79,7 +79,10 @@ fn layout(size: usize) -> Layout {
 impl Block {
     #[inline(always)]
     fn checked(start: *mut u8, size: usize) -> Self {
-        Self { start: NonNull::new(start).expect("the allocator under test is out of memory"), size }
+        Self {
+            start: NonNull::new(start).expect("the allocator under test is out of memory"),
+            size,
+        }
     }
 
     /// Writes the first byte, as any real caller would.

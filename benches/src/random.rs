@@ -33,7 +33,9 @@ impl Random {
     }
 
     pub(crate) fn steps(&mut self, count: usize, slots: usize, sizes: (u32, u32)) -> Vec<Step> {
-        (0..count).map(|_| Step { slot: self.below(slots) as u32, size: self.size(sizes) }).collect()
+        (0..count)
+            .map(|_| Step { slot: self.below(slots) as u32, size: self.size(sizes) })
+            .collect()
     }
 
     pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {

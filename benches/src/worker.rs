@@ -9,8 +9,11 @@ use crate::{probes, workloads};
 /// MiB followed by its results.
 pub fn main(heap: impl Heap, arguments: &[String]) -> ExitCode {
     let results = arguments.split_first().and_then(|(name, numbers)| {
-        let numbers: Vec<usize> = numbers.iter().map(|text| text.parse().ok()).collect::<Option<_>>()?;
-        workloads::run(heap, name).map(|time| vec![time]).or_else(|| probes::run(heap, name, &numbers))
+        let numbers: Vec<usize> =
+            numbers.iter().map(|text| text.parse().ok()).collect::<Option<_>>()?;
+        workloads::run(heap, name)
+            .map(|time| vec![time])
+            .or_else(|| probes::run(heap, name, &numbers))
     });
     let Some(results) = results else {
         eprintln!("{arguments:?} names no workload; workers are meant to be run by scripts/bench");

@@ -96,20 +96,20 @@ impl<L: CachedLayer> CachedLayer for Tracking<L> {
     #[inline(always)]
     fn take_cached(cache: &mut Entered, class: Class) -> Option<Block> {
         let allocated = &cache.tally().allocated;
-        let bytes = allocated.after(cache.block_size(class))?;
+        let remainder = allocated.after(cache.charge(class))?;
         let block = L::take_cached(cache, class)?;
-        allocated.record(bytes, 1);
+        allocated.settle(remainder);
         Some(block)
     }
 
     #[inline(always)]
     unsafe fn put_cached(cache: &mut Entered, class: Class, address: usize) -> bool {
         let freed = &cache.tally().freed;
-        let Some(bytes) = freed.after(cache.block_size(class)) else { return false };
+        let Some(remainder) = freed.after(cache.charge(class)) else { return false };
         // SAFETY: the caller's promise is passed on.
         let is_cached = unsafe { L::put_cached(cache, class, address) };
         if is_cached {
-            freed.record(bytes, 1);
+            freed.settle(remainder);
         }
         is_cached
     }

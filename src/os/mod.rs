@@ -25,6 +25,8 @@ pub(crate) mod thread;
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
 pub(crate) use linux::{Linux, page_nodes};
 pub(crate) use lock::{ForkLock, Lock, is_forking, set_forking};
-pub(crate) use mask::{CpuMask, MAX_CPUS, MAX_NODES, NodeMask};
+#[cfg(feature = "hwloc")]
+pub(crate) use mask::MAX_CPUS;
+pub(crate) use mask::{CpuMask, MAX_NODES, NodeMask};
 pub(crate) use nix::errno::Errno;
 pub(crate) use static_ref::StaticRef;

@@ -45,6 +45,7 @@ static LEAVES: [StaticRef<Leaf>; (1 << ADDRESS_BITS) / LEAF_SPAN] =
 pub(crate) struct Key(pub(super) u32);
 
 const CLASS_BITS: u32 = 6;
+const DIVERTED: u32 = 1 << 31;
 const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;
 
 impl Key {
@@ -53,8 +54,24 @@ impl Key {
 
     pub(super) fn next() -> Option<Self> {
         static LAST: AtomicU32 = AtomicU32::new(Key::NONE.0);
-        let step = |last: u32| last.checked_add(1 << CLASS_BITS);
+        let step = |last: u32| Some(last + (1 << CLASS_BITS)).filter(|&key| key < DIVERTED);
         LAST.try_update(Relaxed, Relaxed, step).ok().and_then(step).map(Self)
+    }
+
+    /// On a gate, turns the fast paths away, and lets only the slow ones in.
+    pub(super) fn diverted(self) -> Self {
+        Self(self.0 | DIVERTED)
+    }
+
+    #[inline]
+    pub(super) fn undiverted(self) -> Self {
+        Self(self.0 & !DIVERTED)
+    }
+
+    /// Neither `NONE` nor diverted.
+    #[inline(always)]
+    pub(super) fn admits_fast_path(self) -> bool {
+        self.0.cast_signed() > Self::NONE.0.cast_signed()
     }
 
     #[inline(always)]
@@ -77,7 +94,13 @@ impl Tag {
 
     #[inline(always)]
     pub(crate) fn of(address: usize) -> Self {
-        leaf(address).map_or(Self::NONE, |leaf| Self(leaf.tags[page_index(address)].load(Relaxed)))
+        Self::if_mapped(address).unwrap_or(Self::NONE)
+    }
+
+    /// Lets the fast path leave at once for an address that has no leaf.
+    #[inline(always)]
+    pub(super) fn if_mapped(address: usize) -> Option<Self> {
+        Some(Self(leaf(address)?.tags[page_index(address)].load(Relaxed)))
     }
 
     pub(super) fn put_on(self, page: usize) {

@@ -3,6 +3,16 @@
 use std::ptr;
 
 use super::size_class::{CLASSES, Class, most_cached};
+use super::tally::Charge;
+
+const MOST_CACHED: [u16; CLASSES] = {
+    let (mut table, mut index) = ([0; CLASSES], 0);
+    while index < CLASSES {
+        table[index] = most_cached(index) as u16;
+        index += 1;
+    }
+    table
+};
 
 pub(super) const SLOTS: usize = {
     let (mut slots, mut index) = (0, 0);
@@ -19,8 +29,7 @@ pub(super) struct Bin {
     floor: *mut usize,
     ceiling: *mut usize,
     /// Beside the pointers, because counting needs it on every call.
-    size: u32,
-    slots: u32,
+    charge: Charge,
 }
 
 pub(super) struct Bins {
@@ -39,8 +48,7 @@ impl Bins {
             top: ptr::null_mut(),
             floor: ptr::null_mut(),
             ceiling: ptr::null_mut(),
-            size: 0,
-            slots: 0,
+            charge: Charge::of(0),
         };
         Self { bins: [NONE; CLASSES], medium_bytes: 0 }
     }
@@ -51,11 +59,22 @@ impl Bins {
         let mut rest = slots.as_mut_slice();
         for class in Class::all() {
             let (own, later) = rest.split_at_mut(most_cached(class.index()));
-            let (size, slots, floor) = (class.size() as u32, own.len() as u32, own.as_mut_ptr());
-            *bins.of(class) = Bin { top: floor, floor, ceiling: floor, size, slots };
+            let (charge, floor) = (Charge::of(class.size()), own.as_mut_ptr());
+            *bins.of(class) = Bin { top: floor, floor, ceiling: floor, charge };
             rest = later;
         }
         bins
+    }
+
+    /// Changes a bin's capacity, as far as its slots and the blocks in it allow.
+    #[inline]
+    pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> &mut Bin {
+        let bin = self.of(class);
+        if !bin.floor.is_null() {
+            let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
+            bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
+        }
+        bin
     }
 
     #[inline(always)]
@@ -67,8 +86,8 @@ impl Bins {
 
 impl Bin {
     #[inline(always)]
-    pub(super) fn block_size(&self) -> usize {
-        self.size as usize
+    pub(super) fn charge(&self) -> Charge {
+        self.charge
     }
 
     #[inline(always)]
@@ -104,11 +123,6 @@ impl Bin {
 
     pub(super) fn capacity(&self) -> usize {
         (self.ceiling.addr() - self.floor.addr()) / size_of::<usize>()
-    }
-
-    /// As near to `capacity` as the bin's slots and the blocks in it allow.
-    pub(super) fn set_capacity(&mut self, capacity: usize) {
-        self.ceiling = self.floor.wrapping_add(capacity.min(self.slots as usize).max(self.len()));
     }
 
     /// The slots up to the capacity, the oldest block first.

@@ -81,7 +81,7 @@ impl Pool {
     #[inline]
     fn enter_cache(&'static self, thread: &Thread) -> Option<Entered> {
         // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
-        unsafe { thread.cache_of(self)?.enter_if(|key| key == self.key) }
+        unsafe { thread.cache_of(self)?.enter_if(|key| key.undiverted() == self.key) }
     }
 
     #[inline]
@@ -109,12 +109,12 @@ impl Pool {
         let reaches_node = effort > Effort::Cache;
         let found = match self.enter_cache(thread) {
             Some(mut cache) => {
-                let bin = cache.bins().of(class);
-                if bin.len() == 0 && reaches_node {
-                    bin.set_capacity((2 * bin.capacity()).max(2));
+                let bins = cache.bins();
+                if bins.of(class).len() == 0 && reaches_node {
+                    let bin = bins.resize(class, doubled);
                     bin.refill(bin.capacity() / 2, |slots| self.take_from_slabs(class, slots));
                 }
-                bin.pop()
+                bins.of(class).pop()
             }
             None => {
                 let mut one = [0];
@@ -137,12 +137,11 @@ impl Pool {
             && let Some(mut cache) = self.enter_cache(thread)
         {
             let bins = cache.bins();
-            let bin = bins.of(class);
-            if let Some(address) = bin.pop() {
+            if let Some(address) = bins.of(class).pop() {
                 bins.medium_bytes -= size;
                 return Ok(Block { address, size, dirty: size });
             }
-            bin.set_capacity(bin.capacity() + 1);
+            bins.resize(class, |capacity| capacity + 1);
         }
         let goal = Goal::New { bytes: size, align: request.align.max(PAGE) };
         let span = self.obtain(thread, goal, request.effort)?;
@@ -156,14 +155,11 @@ impl Pool {
             self.return_to_slabs(class, &[address]);
             return true;
         };
-        let bin = cache.bins().of(class);
-        if bin.push(address) {
+        let bins = cache.bins();
+        if bins.of(class).push(address) || bins.resize(class, doubled).push(address) {
             return false;
         }
-        bin.set_capacity((2 * bin.capacity()).max(2));
-        if bin.push(address) {
-            return false;
-        }
+        let bin = bins.of(class);
         bin.spill(bin.capacity() / 2, |blocks| self.return_to_slabs(class, blocks));
         bin.push(address);
         true
@@ -192,6 +188,10 @@ impl Pool {
         let mut heap = self.heap.lock();
         spans.iter().for_each(|&span| heap.give_back(span, 0, now));
     }
+}
+
+fn doubled(capacity: usize) -> usize {
+    (2 * capacity).max(2)
 }
 
 /// What one thread may keep of medium blocks. It is taken back once the thread is idle, or
@@ -266,7 +266,7 @@ impl CachedLayer for &'static Pool {
     #[inline(always)]
     fn take_cached(cache: &mut Entered, class: Class) -> Option<Block> {
         let bin = cache.bins().of(class);
-        let size = bin.block_size();
+        let size = bin.charge().size();
         let address = bin.pop()?;
         misuse::small::hand_out(address);
         Some(Block { address, size, dirty: size })

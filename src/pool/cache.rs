@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use super::bins::Bins;
 use super::gate::Gate;
-use super::tally::Tally;
+use super::tally::{Charge, Tally};
 use super::{Class, Key, Pool};
 use crate::os::StaticRef;
 
@@ -110,8 +110,8 @@ impl Entered {
     }
 
     #[inline(always)]
-    pub(crate) fn block_size(&mut self, class: Class) -> usize {
-        self.bins().of(class).block_size()
+    pub(crate) fn charge(&mut self, class: Class) -> Charge {
+        self.bins().of(class).charge()
     }
 
     #[inline(always)]
@@ -138,7 +138,7 @@ impl Pool {
                 true => self.return_to_slabs(class, blocks),
                 false => self.return_spans(blocks),
             });
-            bin.set_capacity(bin.capacity() / 2);
+            bins.resize(class, |capacity| capacity / 2);
         }
         bins.medium_bytes = 0;
         held_any

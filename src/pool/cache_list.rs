@@ -1,12 +1,13 @@
 //! All of a pool's thread caches: making and parking them, adding up their tallies, and taking
 //! back what they hold. Relaxed throughout: the lock on the list orders it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bins::Bins;
 use super::cache::Cache;
-use super::{Key, Pool, Thread, Totals};
+use super::{Key, POOL_LIST, Pool, Thread, Totals, all_pools};
 use crate::os::{Lock, MAX_NODES, is_forking, process};
 use crate::sub_allocator::metadata;
 
@@ -65,7 +66,27 @@ impl Whose {
     }
 }
 
+/// Relaxed: set before, and read under, each pool's lock on its caches.
+static IS_DIVERTED: AtomicBool = AtomicBool::new(false);
+
+/// While this is on, every call of every pool goes down its stack's slow path, where a layer can
+/// see it. That is how a layer that is usually off costs the fast path nothing.
+pub(crate) fn divert_fast_paths(on: bool) {
+    IS_DIVERTED.store(on, Relaxed);
+    // Under the list's lock, so that a pool which this misses is sure to see the flag.
+    let _list = POOL_LIST.lock();
+    for pool in all_pools() {
+        let caches = pool.caches.lock();
+        caches.iter().filter(|_| !pool.is_closed()).for_each(|cache| pool.open_gate(cache));
+    }
+}
+
 impl Pool {
+    fn open_gate(&self, cache: &Cache) {
+        let key = if IS_DIVERTED.load(Relaxed) { self.key.diverted() } else { self.key };
+        cache.gate.open(key.0);
+    }
+
     fn parking_slot(&self) -> usize {
         self.node().get() as usize % MAX_NODES
     }
@@ -100,7 +121,7 @@ impl Pool {
         cache.tally.set_away(is_away);
         cache.calls_when_seen.store(0, Relaxed);
         cache.calls_when_emptied.store(0, Relaxed);
-        cache.gate.open(self.key.0);
+        self.open_gate(cache);
         caches.push(cache);
         Some(cache)
     }
@@ -150,7 +171,7 @@ impl Pool {
                 held_any |= unsafe { cache.empty_into(self) };
             }
             if !is_closing {
-                cache.gate.open(self.key.0);
+                self.open_gate(cache);
             }
         }
         held_any

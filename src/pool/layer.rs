@@ -126,7 +126,7 @@ pub(crate) fn allocate_cached<L: CachedLayer>(
 pub(crate) fn allocate_default_cached<L: CachedLayer>(size: usize, align: usize) -> Option<Block> {
     let class = Class::small(size, align)?;
     // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
-    let mut cache = unsafe { Thread::current().default_cache().enter_if(|key| key != Key::NONE) }?;
+    let mut cache = unsafe { Thread::current().default_cache().enter_if(Key::admits_fast_path) }?;
     L::take_cached(&mut cache, class)
 }
 
@@ -137,11 +137,11 @@ pub(crate) fn allocate_default_cached<L: CachedLayer>(size: usize, align: usize)
 /// `address` must be a live block, which the caller gives up unless the result is `None`.
 #[inline(always)]
 pub(crate) unsafe fn free_cached<L: CachedLayer>(key: Key, address: usize) -> Option<usize> {
-    let class = Tag::of(address).small_class_in(key)?;
+    let class = Tag::if_mapped(address)?.small_class_in(key)?;
     // SAFETY: the cache is this thread's and not entered, and the tag gives the pool and class.
     unsafe {
         let mut cache = Thread::current().slot(key).enter_if(|found| found == key)?;
-        L::put_cached(&mut cache, class, address).then(|| cache.block_size(class))
+        L::put_cached(&mut cache, class, address).then(|| cache.charge(class).size())
     }
 }
 
@@ -152,7 +152,7 @@ pub(crate) unsafe fn free_cached<L: CachedLayer>(key: Key, address: usize) -> Op
 /// As for [`free_cached`].
 #[inline(always)]
 pub(crate) unsafe fn free_default_cached<L: CachedLayer>(address: usize) -> bool {
-    let tag = Tag::of(address);
+    let Some(tag) = Tag::if_mapped(address) else { return false };
     // SAFETY: the cache is this thread's and not entered. No tag matches the key of a shut gate,
     // and one that matches gives the class.
     unsafe {

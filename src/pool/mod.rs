@@ -66,6 +66,7 @@ pub(crate) use address_map::Key;
 pub(crate) use address_map::owner;
 pub(crate) use blocks::LiveBlock;
 pub(crate) use cache::Entered;
+pub(crate) use cache_list::divert_fast_paths;
 pub(crate) use fork::CREATION;
 pub(crate) use layer::{
     Block, CachedLayer, Effort, Layer, Request, allocate_cached, allocate_default_cached, free,

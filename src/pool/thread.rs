@@ -237,7 +237,6 @@ impl Thread {
         self.default_cache.set(&NO_CACHE);
         for cache in self.caches() {
             if let Some(pool) = cache.pool.get() {
-                let _readers_held_off = pool.caches.lock();
                 cache.tally.set_away(pool.node() != home);
             }
         }
@@ -281,7 +280,7 @@ impl Thread {
         for cache in self.caches() {
             if let Some(pool) = cache.pool.get().filter(|pool| pool.takes_upkeep())
                 // SAFETY: the cache is this thread's, and upkeep never runs inside one.
-                && let Some(mut entered) = unsafe { cache.enter_if(|key| key == pool.key) }
+                && let Some(mut entered) = unsafe { cache.enter_if(|key| key.undiverted() == pool.key) }
             {
                 pool.empty_bins(entered.bins());
             }

@@ -74,7 +74,8 @@ impl Peer {
         let library = c"libnuma.so.1";
         // SAFETY: the types are those in numa.h.
         unsafe {
-            let (allocate, free) = (symbol(library, c"numa_alloc_onnode")?, symbol(library, c"numa_free")?);
+            let (allocate, free) =
+                (symbol(library, c"numa_alloc_onnode")?, symbol(library, c"numa_free")?);
             Ok(Self::Libnuma { allocate, free, node })
         }
     }
@@ -84,7 +85,8 @@ impl Peer {
         let library = c"libmemkind.so.0";
         // SAFETY: the types are those in memkind.h, where a kind is a variable holding a pointer.
         unsafe {
-            let (allocate, free) = (symbol(library, c"memkind_malloc")?, symbol(library, c"memkind_free")?);
+            let (allocate, free) =
+                (symbol(library, c"memkind_malloc")?, symbol(library, c"memkind_free")?);
             let kind = *symbol::<*const usize>(library, c"MEMKIND_HIGHEST_CAPACITY_LOCAL")?;
             Ok(Self::Memkind { allocate, free, kind })
         }
@@ -124,7 +126,9 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let arguments = worker::arguments();
     let pool = ProcessState::global()?.local_pool()?;
     Ok(match arguments.first().map(String::as_str) {
-        Some("libnuma") => worker::main(Peer::libnuma(pool.node().get().try_into()?)?, &arguments[1..]),
+        Some("libnuma") => {
+            worker::main(Peer::libnuma(pool.node().get().try_into()?)?, &arguments[1..])
+        }
         Some("memkind") => worker::main(Peer::memkind()?, &arguments[1..]),
         _ => worker::main(Registry(pool), &arguments),
     })

@@ -16,11 +16,15 @@ fn x_of(ratio: f64) -> f64 {
 }
 
 fn text(x: f64, y: f64, anchor: &str, size: u8, words: &str) -> String {
-    format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" font-size="{size}">{words}</text>"#)
+    format!(
+        r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" font-size="{size}">{words}</text>"#
+    )
 }
 
 fn rectangle(x: f64, y: f64, width: f64, height: f64, colour: &str) -> String {
-    format!(r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}"/>"#)
+    format!(
+        r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}"/>"#
+    )
 }
 
 pub fn svg(rows: &[Row]) -> String {
@@ -31,7 +35,8 @@ pub fn svg(rows: &[Row]) -> String {
         for (suite, colour) in suites.iter().zip(COLOURS) {
             let Some(ratio) = row.cells(suite).map(|cells| time_ratio(&cells, 1)) else { continue };
             let (end, one) = (x_of(ratio), x_of(1.0));
-            let (label_x, anchor) = if ratio <= 1.0 { (end - 4.0, "end") } else { (end + 4.0, "start") };
+            let (label_x, anchor) =
+                if ratio <= 1.0 { (end - 4.0, "end") } else { (end + 4.0, "start") };
             bars.push(rectangle(end.min(one), y, (end - one).abs().max(1.0), BAR - 1.0, colour));
             bars.push(text(label_x, y + 9.0, anchor, 10, &format!("{ratio:.2}")));
             y += BAR;
@@ -41,7 +46,9 @@ pub fn svg(rows: &[Row]) -> String {
     }
     let height = y + 24.0;
     let mut parts = vec![
-        format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" font-family="sans-serif">"#),
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" font-family="sans-serif">"#
+        ),
         rectangle(0.0, 0.0, WIDTH, height, "white"),
         text(16.0, 26.0, "start", 16, "numapool's time ÷ mimalloc's (left of 1 is faster)"),
     ];

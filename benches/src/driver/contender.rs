@@ -33,9 +33,12 @@ pub const GLOBAL: Suite = Suite {
     title: "GlobalAlloc",
     members: &[Global, MimallocCrate, SnmallocCrate, Jemalloc, Tcmalloc, Glibc],
 };
-pub const PRELOAD: Suite =
-    Suite { title: "LD_PRELOAD", members: &[Preload, Mimalloc, Snmalloc, Jemalloc, Tcmalloc, Glibc] };
-pub const REGISTRY: Suite = Suite { title: "Registry", members: &[Registry, MimallocCrate, Tcmalloc] };
+pub const PRELOAD: Suite = Suite {
+    title: "LD_PRELOAD",
+    members: &[Preload, Mimalloc, Snmalloc, Jemalloc, Tcmalloc, Glibc],
+};
+pub const REGISTRY: Suite =
+    Suite { title: "Registry", members: &[Registry, MimallocCrate, Tcmalloc] };
 
 impl Contender {
     pub fn name(self) -> &'static str {

@@ -34,16 +34,28 @@ fn start_up(field: &Field, runs: usize) -> Outcome<String> {
 
 fn release(field: &Field) -> Outcome<String> {
     let entrants = [Global, Preload, Registry, MimallocCrate, Glibc];
-    let results = in_turns(&entrants, 1, |&contender| spawn::figures(field.worker(contender, &["release"])))?;
+    let results =
+        in_turns(&entrants, 1, |&contender| spawn::figures(field.worker(contender, &["release"])))?;
     let rows = entrants.iter().zip(results).map(|(&contender, figures)| {
-        [label(contender)].into_iter().chain(figures.iter().map(|f| format!("{:.0}", f.median))).collect()
+        [label(contender)]
+            .into_iter()
+            .chain(figures.iter().map(|f| format!("{:.0}", f.median)))
+            .collect()
     });
-    let header = ["Allocator", "Peak", "2 s later", "After trim", "After trim, one 4 MiB block live"];
+    let header =
+        ["Allocator", "Peak", "2 s later", "After trim", "After trim, one 4 MiB block live"];
     Ok(table("Resident MiB once 1 GiB of mixed blocks is freed", &header, rows))
 }
 
-fn timed(field: &Field, runs: usize, title: &str, entrants: &[(String, Contender, Vec<&str>)]) -> Outcome<String> {
-    let results = in_turns(entrants, runs, |(_, contender, arguments)| spawn::figures(field.worker(*contender, arguments)))?;
+fn timed(
+    field: &Field,
+    runs: usize,
+    title: &str,
+    entrants: &[(String, Contender, Vec<&str>)],
+) -> Outcome<String> {
+    let results = in_turns(entrants, runs, |(_, contender, arguments)| {
+        spawn::figures(field.worker(*contender, arguments))
+    })?;
     let rows = entrants.iter().zip(results).map(|((name, ..), figures)| {
         vec![name.clone(), time(figures[1]), format!("{:.0} MiB", figures[0].median)]
     });

@@ -46,7 +46,9 @@ fn python(field: &Field, contender: Contender) -> Outcome<Command> {
 
 fn sqlite(field: &Field, contender: Contender) -> Outcome<Command> {
     let mut command = field.command(contender, "sqlite3");
-    command.args(["-batch", ":memory:"]).arg(concat!("\n", include_str!("../../programs/orders.sql")));
+    command
+        .args(["-batch", ":memory:"])
+        .arg(concat!("\n", include_str!("../../programs/orders.sql")));
     Ok(command)
 }
 
@@ -75,8 +77,12 @@ impl Job {
             ("sqlite3", "fills, indexes and sorts a table in memory", sqlite),
             ("gcc", "compiles 150 functions at `-O2`", gcc),
         ];
-        let workloads =
-            WORKLOADS.map(|(name, group, description)| Self { name, group, description, program: None });
+        let workloads = WORKLOADS.map(|(name, group, description)| Self {
+            name,
+            group,
+            description,
+            program: None,
+        });
         let programs = programs.map(|(name, description, program)| Self {
             name,
             group: Group::Program,
@@ -92,7 +98,8 @@ impl Job {
             (None, Group::Program) => &[GLOBAL],
             (None, _) => &[GLOBAL, PRELOAD, REGISTRY],
         };
-        let mut contenders: Vec<_> = suites.iter().flat_map(|suite| suite.members).copied().collect();
+        let mut contenders: Vec<_> =
+            suites.iter().flat_map(|suite| suite.members).copied().collect();
         contenders.sort_by_key(|&contender| contender as u8);
         contenders.dedup();
         contenders
@@ -108,11 +115,14 @@ impl Job {
             };
             let finished = spawn::run(program(field, contender)?)?;
             if *first_output.get_or_insert_with(|| finished.output.clone()) != finished.output {
-                return Err(format!("{} printed something else under {contender:?}", self.name).into());
+                return Err(
+                    format!("{} printed something else under {contender:?}", self.name).into()
+                );
             }
             Ok(vec![finished.peak_mib, finished.time.as_nanos() as f64])
         })?;
-        let cells = summaries.iter().map(|figures| Cell { peak_mib: figures[0].median, nanos: figures[1] });
+        let cells =
+            summaries.iter().map(|figures| Cell { peak_mib: figures[0].median, nanos: figures[1] });
         Ok(Row { job: *self, cells: contenders.into_iter().zip(cells).collect() })
     }
 }

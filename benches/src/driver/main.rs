@@ -43,9 +43,14 @@ fn run(args: &Args) -> Outcome<()> {
     let is_known = |name: &&String| *name == "extras" || all.iter().any(|job| job.name == *name);
     if let Some(unknown) = args.workloads.iter().find(|name| !is_known(name)) {
         let names: Vec<_> = all.iter().map(|job| job.name).collect();
-        return Err(format!("{unknown:?} is no workload; choose from {}, extras", names.join(", ")).into());
+        return Err(format!(
+            "{unknown:?} is no workload; choose from {}, extras",
+            names.join(", ")
+        )
+        .into());
     }
-    let is_chosen = |name: &str| args.workloads.is_empty() || args.workloads.iter().any(|w| w == name);
+    let is_chosen =
+        |name: &str| args.workloads.is_empty() || args.workloads.iter().any(|w| w == name);
     let runs = usize::from(args.runs);
     let chosen = all.iter().filter(|job| is_chosen(job.name));
     let rows = chosen.map(|job| job.measure(&field, runs)).collect::<Outcome<Vec<_>>>()?;
@@ -53,7 +58,8 @@ fn run(args: &Args) -> Outcome<()> {
         print!("{}", report::tables(&rows));
     }
     if let Some(path) = &args.svg {
-        std::fs::write(path, chart::svg(&rows)).map_err(|e| format!("cannot write {path:?}: {e}"))?;
+        std::fs::write(path, chart::svg(&rows))
+            .map_err(|e| format!("cannot write {path:?}: {e}"))?;
     }
     if is_chosen("extras") {
         print!("{}", extras::tables(&field, runs)?);

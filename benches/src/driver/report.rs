@@ -40,17 +40,21 @@ fn memory_ratio(cells: &[Cell]) -> f64 {
 
 fn suite_tables(suite: &Suite, rows: &[(Job, Vec<Cell>)]) -> String {
     let names = suite.members.iter().map(|member| member.name());
-    let header: Vec<_> = ["Workload"].into_iter().chain(names).chain(["÷ mimalloc", "÷ fastest peer"]).collect();
+    let header: Vec<_> =
+        ["Workload"].into_iter().chain(names).chain(["÷ mimalloc", "÷ fastest peer"]).collect();
     let lines = rows.iter().map(|(job, cells)| {
-        let figures = cells.iter().map(|cell| format!("{}, {:.0} MiB", time(cell.nanos), cell.peak_mib));
-        let ratios = [time_ratio(cells, 1), to_fastest_peer(cells)].map(|ratio| format!("{ratio:.2}"));
+        let figures =
+            cells.iter().map(|cell| format!("{}, {:.0} MiB", time(cell.nanos), cell.peak_mib));
+        let ratios =
+            [time_ratio(cells, 1), to_fastest_peer(cells)].map(|ratio| format!("{ratio:.2}"));
         [job.name.to_owned()].into_iter().chain(figures).chain(ratios).collect()
     });
     let figures = table(&format!("{}: time and peak resident memory", suite.title), &header, lines);
 
     let mean = |group: Option<Group>, ratio: &dyn Fn(&[Cell]) -> f64| {
         let chosen = rows.iter().filter(|(job, _)| group.is_none_or(|group| job.group == group));
-        geometric_mean(chosen.map(|(_, cells)| ratio(cells))).map_or("".into(), |mean| format!("{mean:.2}"))
+        geometric_mean(chosen.map(|(_, cells)| ratio(cells)))
+            .map_or("".into(), |mean| format!("{mean:.2}"))
     };
     let against = |peer: usize| {
         let groups = [Some(Group::Small), Some(Group::Large), Some(Group::Program), None];
@@ -59,21 +63,29 @@ fn suite_tables(suite: &Suite, rows: &[(Job, Vec<Cell>)]) -> String {
         [suite.members[peer].name().to_owned()].into_iter().chain(times).chain([memory]).collect()
     };
     let header = ["numapool ÷", "Small blocks", "Larger blocks", "Programs", "All", "Memory"];
-    let means = table(&format!("{}: geometric means", suite.title), &header, (1..suite.members.len()).map(against));
+    let means = table(
+        &format!("{}: geometric means", suite.title),
+        &header,
+        (1..suite.members.len()).map(against),
+    );
     let worst = |ratio: fn(&[Cell]) -> f64| {
         let ratios = rows.iter().map(|(job, cells)| (ratio(cells), job.name));
         let (ratio, name) = ratios.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
         format!("{ratio:.2} (`{name}`)")
     };
     let (slowest, largest) = (worst(to_fastest_peer), worst(memory_ratio));
-    format!("{figures}{means}Worst time ÷ fastest peer: {slowest}. Worst memory ÷ mimalloc: {largest}.\n\n")
+    format!(
+        "{figures}{means}Worst time ÷ fastest peer: {slowest}. Worst memory ÷ mimalloc: {largest}.\n\n"
+    )
 }
 
 pub fn tables(rows: &[Row]) -> String {
-    let legend = rows.iter().map(|row| vec![row.job.name.to_owned(), row.job.description.to_owned()]);
+    let legend =
+        rows.iter().map(|row| vec![row.job.name.to_owned(), row.job.description.to_owned()]);
     let mut text = table("Workloads", &["Name", "What it does"], legend);
     for suite in [GLOBAL, PRELOAD, REGISTRY] {
-        let own: Vec<_> = rows.iter().filter_map(|row| Some((row.job, row.cells(&suite)?))).collect();
+        let own: Vec<_> =
+            rows.iter().filter_map(|row| Some((row.job, row.cells(&suite)?))).collect();
         if !own.is_empty() {
             text += &suite_tables(&suite, &own);
         }

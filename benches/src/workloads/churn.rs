@@ -63,10 +63,12 @@ impl Churn {
             (started, ended)
         };
         let times: Vec<_> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..self.threads).map(|seed| scope.spawn(move || work(seed))).collect();
+            let threads: Vec<_> =
+                (0..self.threads).map(|seed| scope.spawn(move || work(seed))).collect();
             threads.into_iter().map(|thread| thread.join().expect("a workload panicked")).collect()
         });
-        let (started, ended) = times.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("no threads");
+        let (started, ended) =
+            times.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("no threads");
         (ended - started).as_nanos() as f64 / self.operations as f64
     }
 }

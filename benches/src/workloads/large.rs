@@ -4,7 +4,12 @@ use super::{KIB, MIB, time_per};
 use crate::heap::{Block, Heap};
 use crate::random::Random;
 
-fn replace_and_write<H: Heap>(heap: H, sizes: (u32, u32), operations: usize, make: fn(H, u32) -> Block) -> f64 {
+fn replace_and_write<H: Heap>(
+    heap: H,
+    sizes: (u32, u32),
+    operations: usize,
+    make: fn(H, u32) -> Block,
+) -> f64 {
     const LIVE: usize = 32;
     let make = |heap, size| {
         let mut block = make(heap, size);
@@ -39,7 +44,8 @@ pub(super) fn vectors(heap: impl Heap) -> f64 {
     const FIRST_SIZE: u32 = 64;
     let mut random = Random::new(0);
     let steps = random.steps(50_000, VECTORS, (KIB, 16 * MIB));
-    let mut vectors: Vec<_> = steps[..VECTORS].iter().map(|step| (Block::new(heap, FIRST_SIZE), step.size)).collect();
+    let mut vectors: Vec<_> =
+        steps[..VECTORS].iter().map(|step| (Block::new(heap, FIRST_SIZE), step.size)).collect();
     time_per(steps.len(), || {
         for step in &steps {
             let (block, final_size) = &mut vectors[step.slot as usize];

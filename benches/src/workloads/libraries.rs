@@ -41,7 +41,9 @@ pub(super) fn syn() -> f64 {
 
 pub(super) fn regex() -> f64 {
     let pattern = |index: usize| {
-        format!(r"(?P<user>[\w.+-]{{1,{index}}})@(\p{{Greek}}+|[a-z]\d*|host{index})\.(com|org|net)\s*$")
+        format!(
+            r"(?P<user>[\w.+-]{{1,{index}}})@(\p{{Greek}}+|[a-z]\d*|host{index})\.(com|org|net)\s*$"
+        )
     };
     let patterns: Vec<String> = (1..2000).map(pattern).collect();
     passes(10, || {
