@@ -289,7 +289,8 @@ impl ProcessState {
     pub fn register(&self, name: &str, node: impl Into<NodeId>) -> Result<(), Error> {
         let node = self.topology().require_memory(node.into())?.id();
         let key = self.topology().canonical_device_name(name);
-        if key.is_empty() || key.starts_with("node:") {
+        let is_node = |(prefix, _): (&str, _)| prefix.trim().eq_ignore_ascii_case("node");
+        if key.is_empty() || key.split_once(':').is_some_and(is_node) {
             let expected = "a name that can be registered; use one that is not empty or node:N";
             return Err(Error::invalid(name, expected));
         }
