@@ -68,14 +68,17 @@ impl Pool {
     #[inline]
     pub(crate) fn could_ever_grant(&self, request: Request) -> bool {
         let largest = self.sub.largest_request();
-        match Class::small(request.size, request.align) {
-            Some(class) => class.slab_shape().bytes <= largest,
-            None => {
-                request.size <= largest
-                    && span_bytes(request.size) <= largest
-                    && request.align <= self.sub.largest_alignment()
-            }
-        }
+        self.slab_class(request).is_some()
+            || (request.size <= largest
+                && span_bytes(request.size) <= largest
+                && request.align <= self.sub.largest_alignment())
+    }
+
+    /// Under a limit that is less than its slab, a small block is a span of its own.
+    #[inline]
+    fn slab_class(&self, request: Request) -> Option<Class> {
+        Class::small(request.size, request.align)
+            .filter(|class| class.slab_shape().bytes <= self.sub.largest_request())
     }
 
     #[inline]
@@ -86,7 +89,7 @@ impl Pool {
 
     #[inline]
     fn allocate_once(&'static self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
-        match Class::small(request.size, request.align) {
+        match self.slab_class(request) {
             Some(class) => {
                 let address = self.allocate_small(thread, class, request.effort)?;
                 misuse::small::hand_out(address);
