@@ -106,7 +106,8 @@ impl<A: Allocator> BufferPool<A> {
 
     /// The most recently returned buffer with its old contents, or else a new one of zeros.
     ///
-    /// At the cap it fails at once with [`Cause::BufferCap`].
+    /// At the cap it fails at once with [`Cause::BufferCap`]. A returned buffer does not cut short
+    /// a wait in the allocator, so choose a cap that keeps the buffers within its limit.
     pub fn get(&self) -> Result<PooledBuffer<A>, AllocError> {
         let layout = self.0.layout.map_err(|bytes| AllocError::new(Cause::TooLarge, bytes))?;
         let mut stock = self.0.stock.lock();
@@ -119,8 +120,15 @@ impl<A: Allocator> BufferPool<A> {
                 stock.existing += 1;
                 // Unlocked, because the allocator may wait for a buffer to be destroyed.
                 drop(stock);
-                let made = self.0.allocator.allocate_zeroed(layout);
-                Memory(made.inspect_err(|_| self.0.stock.lock().existing -= 1)?.cast())
+                match self.0.allocator.allocate_zeroed(layout) {
+                    Ok(block) => Memory(block.cast()),
+                    Err(error) => {
+                        let mut stock = self.0.stock.lock();
+                        stock.existing -= 1;
+                        // One may have come back while the allocator waited.
+                        stock.idle.pop().ok_or(error)?
+                    }
+                }
             }
         };
         Ok(PooledBuffer { memory, len: layout.size(), pool: Arc::clone(&self.0) })
