@@ -1,0 +1,24 @@
+//! The library as its users see it, on whatever machine runs the tests.
+
+mod buffer_pool;
+mod buffers;
+mod closing;
+#[cfg(feature = "allocator-api2")]
+mod collections;
+mod conformance;
+mod extremes;
+#[allow(unsafe_code)]
+mod heap_use;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod placement;
+mod pool;
+mod registry;
+mod retry;
+mod scope;
+#[allow(unsafe_code)]
+mod support;
+mod thread_safety;
+mod tracking;
+mod visitors;
+mod workers;
