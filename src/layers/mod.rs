@@ -9,6 +9,8 @@ mod retry;
 #[allow(unsafe_code)]
 mod scope;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod timer;
 #[allow(unsafe_code)]
 mod tracking;

@@ -23,6 +23,9 @@ mod cache;
 #[allow(unsafe_code)]
 mod cache_list;
 #[allow(unsafe_code)]
+#[cfg(test)]
+mod foreign_free_model;
+#[allow(unsafe_code)]
 mod fork;
 mod free_index;
 mod gate;
