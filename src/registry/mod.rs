@@ -7,6 +7,8 @@ mod fault_tests;
 mod node_pool;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod rig;
+#[cfg(test)]
+mod several_nodes;
 mod state;
 mod when_full;
 
