@@ -33,10 +33,11 @@ impl Stats {
     pub(crate) fn read(pool: &Pool) -> Self {
         let counters = pool.counters();
         let (totals, threads) = pool.totals();
-        // Tallies read one after another while blocks pass between threads can add up to anything,
-        // but the published balance is never far off.
+        // Tallies are read one after another while blocks pass between threads. With the frees read
+        // last, their sum can only fall short, so a reader never inflates the peak.
+        let at_least = Totals { freed_bytes: pool.totals().0.freed_bytes, ..totals }.live();
         let (published, slack) = (counters.published_live.load(Relaxed), threads * BALANCE_BOUND);
-        let nearest = totals.live().clamp(published - slack as isize, published + slack as isize);
+        let nearest = at_least.max(published - slack as isize);
         let held = counters.held.load(Relaxed);
         let live = (nearest.max(0) as usize).min(held);
         raise(&counters.peak, live);
