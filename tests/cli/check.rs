@@ -87,3 +87,10 @@ fn bad_nodes_and_sizes_are_refused() {
     assert_refused("$numapool check --size 0", 2, "above zero");
     assert_refused("$numapool check --size lots", 2, "512M");
 }
+
+#[test]
+fn the_address_space_is_a_limit_only_if_ulimit_says_so() {
+    let is_set = run("ulimit -v").stdout != b"unlimited\n";
+    let found = json("$numapool check --json");
+    assert_eq!(named(&found["limits"], "address-space").is_some(), is_set, "{found}");
+}

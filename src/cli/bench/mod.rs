@@ -46,11 +46,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%")?;
     let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
     let outcome = bench.run_with_progress(|progress| {
+        bar.set_message(format!("Measuring node {}'s memory", progress.memory_node()));
         bar.update(|state| {
             state.set_len(progress.total() as u64);
             state.set_pos(progress.done() as u64);
         });
-        bar.set_message(format!("Measuring node {}'s memory", progress.memory_node()));
     });
     bar.finish_and_clear();
 

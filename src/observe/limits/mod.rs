@@ -30,7 +30,6 @@ impl ProcessLimit {
     /// The limits on the calling process. A setting that cannot be read is left out.
     pub fn detect() -> Result<Vec<Self>, Error> {
         let (kernel, topology) = (&Linux, Topology::detect()?);
-        let lockable = getrlimit(Resource::RLIMIT_MEMLOCK).map_or(RLIM_INFINITY, |(soft, _)| soft);
         let limits = [
             try_binding().err().and_then(binding),
             os::page_nodes(&[0], &mut [0]).err().and_then(page_query),
@@ -38,10 +37,10 @@ impl ProcessLimit {
             cpu_mask(&topology),
             thread::memory_policy().ok().and_then(inherited_policy),
             cgroup(kernel),
-            address_space(kernel),
+            soft_limit(Resource::RLIMIT_AS).and_then(address_space),
             overcommit(kernel),
             huge_pages(kernel),
-            memlock(kernel, lockable),
+            soft_limit(Resource::RLIMIT_MEMLOCK).and_then(|most| memlock(kernel, most)),
         ];
         Ok(limits.into_iter().flatten().collect())
     }
@@ -147,8 +146,12 @@ fn cgroup(kernel: &dyn Kernel) -> Option<ProcessLimit> {
     limit("cgroup", effect, "raise memory.max or memory.limit_in_bytes (in Docker, --memory)")
 }
 
-fn address_space(kernel: &dyn Kernel) -> Option<ProcessLimit> {
-    let most = ByteSize::new(kernel.address_space_limit()?);
+fn soft_limit(resource: Resource) -> Option<ByteSize> {
+    let (soft, _) = getrlimit(resource).ok()?;
+    (soft != RLIM_INFINITY).then_some(ByteSize::new(soft as usize))
+}
+
+fn address_space(most: ByteSize) -> Option<ProcessLimit> {
     let effect = format!("RLIMIT_AS is {most}, and reserved addresses count as well as memory");
     limit("address-space", effect, "raise `ulimit -v` (in systemd, LimitAS)")
 }
@@ -186,11 +189,10 @@ fn huge_pages(kernel: &dyn Kernel) -> Option<ProcessLimit> {
     limit("huge-pages", effect, remedy)
 }
 
-fn memlock(kernel: &dyn Kernel, lockable: u64) -> Option<ProcessLimit> {
-    if lockable == RLIM_INFINITY || may_lock_any_amount(kernel) {
+fn memlock(kernel: &dyn Kernel, most: ByteSize) -> Option<ProcessLimit> {
+    if may_lock_any_amount(kernel) {
         return None;
     }
-    let most = ByteSize::new(lockable as usize);
     let effect = format!("{most} can be locked or registered for I/O; pools need none");
     limit("memlock", effect, "raise `ulimit -l` (in Docker, --ulimit memlock=-1)")
 }

@@ -64,14 +64,12 @@ fn a_parent_cgroup_counts_and_its_page_cache_is_room() {
 }
 
 #[test]
-fn address_space_and_overcommit_are_limits_only_when_set() {
+fn overcommit_is_a_limit_only_when_strict() {
     let kernel = machine();
     kernel.set_file("/proc/sys/vm/overcommit_memory", "0\n");
-    assert_eq!((address_space(kernel), overcommit(kernel)), (None, None));
-    kernel.set_address_space_limit(512 * MIB);
+    assert_eq!(overcommit(kernel), None);
     kernel.set_file("/proc/sys/vm/overcommit_memory", "2\n");
     kernel.set_file("/proc/meminfo", "CommitLimit: 8192 kB\nCommitted_AS: 2048 kB\n");
-    assert_says(address_space(kernel), "address-space", "512 MiB", "ulimit -v");
     assert_says(overcommit(kernel), "overcommit", "6 MiB left", "vm.overcommit_memory");
 }
 
@@ -90,8 +88,7 @@ fn huge_pages_can_be_missing_or_off_for_the_machine_or_the_process() {
 
 #[test]
 fn only_real_root_escapes_the_memlock_limit() {
-    let (kernel, lockable) = (machine(), 8 << 20);
-    assert_eq!(memlock(kernel, RLIM_INFINITY), None);
+    let (kernel, lockable) = (machine(), ByteSize::new(8 * MIB));
     assert_says(memlock(kernel, lockable), "memlock", "8 MiB", "ulimit -l");
     kernel.set_file(STATUS, "CapEff:\t000001ffffffffff\n");
     kernel.set_file("/proc/self/uid_map", "         0          0 4294967295\n");
