@@ -51,9 +51,11 @@ impl Figures {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Freer {
-    ThisThread,
-    LastingThread,
-    PassingThread,
+    Owner,
+    /// A thread that stays, and keeps its cache.
+    Lasting,
+    /// A thread that ends at once.
+    Passing,
 }
 
 pub(super) struct Model<'a> {
@@ -135,12 +137,12 @@ impl Model<'_> {
         blocks.iter().for_each(|block| self.figures.record(sizes(block), (0, 0), false));
         let subject = self.subject;
         match freer {
-            Freer::ThisThread => free_each(subject, blocks),
-            Freer::LastingThread => {
+            Freer::Owner => free_each(subject, blocks),
+            Freer::Lasting => {
                 self.to_freer.send(blocks).unwrap();
                 self.freed.recv().unwrap();
             }
-            Freer::PassingThread => {
+            Freer::Passing => {
                 thread::scope(|scope| scope.spawn(|| free_each(subject, blocks)).join().unwrap());
             }
         }
@@ -148,7 +150,7 @@ impl Model<'_> {
     }
 
     pub(super) fn free_all(&mut self) {
-        self.free(0, usize::MAX, Freer::ThisThread);
+        self.free(0, usize::MAX, Freer::Owner);
     }
 
     pub(super) fn trim(&mut self) {

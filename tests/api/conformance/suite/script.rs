@@ -64,9 +64,9 @@ fn alignments() -> impl Strategy<Value = usize> {
 pub(super) fn scripts() -> impl Strategy<Value = Vec<Step>> {
     let choices = || 0..10_000usize;
     let freers = prop_oneof![
-        6 => Just(Freer::ThisThread),
-        3 => Just(Freer::LastingThread),
-        1 => Just(Freer::PassingThread),
+        6 => Just(Freer::Owner),
+        3 => Just(Freer::Lasting),
+        1 => Just(Freer::Passing),
     ];
     let counts = prop_oneof![5 => 1..3usize, 1 => 1..500usize];
     let step = prop_oneof![
