@@ -4,6 +4,7 @@ pub(crate) mod cgroup;
 #[cfg(test)]
 mod cgroup_tests;
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 #[allow(unsafe_code)]
 pub(crate) mod fake;
 #[allow(unsafe_code)]

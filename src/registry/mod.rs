@@ -6,6 +6,7 @@ mod fault_tests;
 #[allow(unsafe_code)]
 mod node_pool;
 #[cfg(any(test, fuzzing))]
+#[cfg_attr(fuzzing, allow(dead_code))]
 pub(crate) mod rig;
 #[cfg(test)]
 mod several_nodes;
