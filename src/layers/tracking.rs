@@ -17,21 +17,24 @@ impl<L: Layer> Tracking<L> {
     #[inline]
     fn count_gain(&self, thread: &Thread, bytes: usize, blocks: u64, block_size: usize) -> bool {
         let counters = self.pool().counters();
-        // The first block of each size comes this way, so the fast path need not look.
-        raise(&counters.largest_block, block_size);
         let Some(tally) = thread.tally_of(self.pool()) else {
+            raise(&counters.largest_block, block_size);
             let (allocated_bytes, allocations) = (bytes as u64, blocks);
             Totals { allocated_bytes, allocations, ..Totals::default() }.retire(counters);
             publish(counters, bytes as isize);
             return false;
         };
+        // The first block of each size comes this way, so the fast path need not look.
+        tally.note_block(counters, block_size);
         let is_due = tally.allocated.add(bytes, blocks);
         if is_due {
             tally.pass_checkpoint(counters, block_size);
         }
-        // Costs only a read, and makes the peak exact for large blocks on one thread.
-        let live = counters.published_live.load(Relaxed).wrapping_add(tally.balance());
-        raise(&counters.peak, live.max(0) as usize);
+        // Without other writers this costs nothing, and makes the peak exact for large blocks.
+        if self.pool().threads() == 1 {
+            let live = counters.published_live.load(Relaxed).wrapping_add(tally.balance());
+            raise(&counters.peak, live.max(0) as usize);
+        }
         is_due
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 use std::ptr;
+use std::time::Duration;
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
@@ -140,6 +141,31 @@ unsafe impl Kernel for Linux {
 /// Asks where each of `pages` is, without touching it: a node id, or a negative errno for a page
 /// that has no memory of its own yet.
 pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
+    // The kernel calls a page absent while it migrates, to compact memory for one. A page in the
+    // swap cache looks the same and stays so, hence the bound.
+    let mut naps_left = 50;
+    query_pages(pages, nodes)?;
+    for (page, node) in pages.iter().zip(nodes) {
+        while *node == -libc::ENOENT && naps_left > 0 && is_resident(*page) {
+            query_pages(&[*page], std::slice::from_mut(node))?;
+            if *node == -libc::ENOENT {
+                naps_left -= 1;
+                super::process::nap(Duration::from_micros(200));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_resident(page: usize) -> bool {
+    let mut status = 0u8;
+    // SAFETY: the kernel writes one byte for the one page asked about, and reads none.
+    unsafe {
+        libc::mincore(ptr::without_provenance_mut(page), 1, &mut status) == 0 && status & 1 == 1
+    }
+}
+
+fn query_pages(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
     let count = pages.len().min(nodes.len());
     let (this_process, no_targets) = (0usize, ptr::null::<c_void>());
     // SAFETY: both arrays have `count` entries, and without targets nothing is moved.

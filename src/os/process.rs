@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 use std::fmt::{self, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
@@ -36,7 +38,17 @@ pub(crate) fn barrier_on_all_threads() -> bool {
 
 /// Instant while the process has one thread, and milliseconds later, so it is worth doing early.
 pub(crate) fn prepare_barrier() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+    let is_ready = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    HAS_BARRIER.store(is_ready, Relaxed);
+    is_ready
+}
+
+/// Relaxed: it only sizes caches, and each barrier reports for itself whether it happened.
+static HAS_BARRIER: AtomicBool = AtomicBool::new(false);
+
+/// Whether the last attempt to prepare the barrier succeeded.
+pub(crate) fn has_barrier() -> bool {
+    HAS_BARRIER.load(Relaxed)
 }
 
 /// Writes one line to stderr without allocating or locking.

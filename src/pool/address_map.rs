@@ -58,6 +58,19 @@ impl Key {
         LAST.try_update(Relaxed, Relaxed, step).ok().and_then(step).map(Self)
     }
 
+    /// For a handle that packs the key with something else.
+    pub(crate) fn to_bits(self) -> u32 {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// `bits` must come from [`to_bits`](Self::to_bits) on a pool's key.
+    #[inline(always)]
+    pub(crate) unsafe fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
     /// On a gate, turns the fast paths away, and lets only the slow ones in.
     pub(super) fn diverted(self) -> Self {
         Self(self.0 | DIVERTED)
@@ -94,13 +107,14 @@ impl Tag {
 
     #[inline(always)]
     pub(crate) fn of(address: usize) -> Self {
-        Self::if_mapped(address).unwrap_or(Self::NONE)
+        leaf(address).map_or(Self::NONE, |leaf| Self(leaf.tags[page_index(address)].load(Relaxed)))
     }
 
-    /// Lets the fast path leave at once for an address that has no leaf.
+    /// For the fast path, which is given only live blocks, so it may ignore the address's top bits.
     #[inline(always)]
-    pub(super) fn if_mapped(address: usize) -> Option<Self> {
-        Some(Self(leaf(address)?.tags[page_index(address)].load(Relaxed)))
+    pub(super) fn of_block(address: usize) -> Option<Self> {
+        let leaf = LEAVES[address / LEAF_SPAN % LEAVES.len()].get()?;
+        Some(Self(leaf.tags[page_index(address)].load(Relaxed)))
     }
 
     pub(super) fn put_on(self, page: usize) {

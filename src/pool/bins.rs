@@ -23,17 +23,14 @@ pub(super) const SLOTS: usize = {
     slots
 };
 
-/// `floor <= top <= ceiling`, all within or at the end of this bin's own slots; or all null.
-pub(super) struct Bin {
-    top: *mut usize,
-    floor: *mut usize,
-    ceiling: *mut usize,
-    /// Beside the pointers, because counting needs it on every call.
-    charge: Charge,
-}
-
+/// For each class, `floor <= top <= ceiling`, all within or at the end of the class's own slots;
+/// or all null. An array for each field lets the class index it with no arithmetic.
 pub(super) struct Bins {
-    bins: [Bin; CLASSES],
+    tops: [*mut usize; CLASSES],
+    floors: [*mut usize; CLASSES],
+    ceilings: [*mut usize; CLASSES],
+    /// Here, because counting needs them on every call.
+    charges: [Charge; CLASSES],
     /// The bytes in the medium classes, which share one budget.
     pub(super) medium_bytes: usize,
 }
@@ -41,16 +38,20 @@ pub(super) struct Bins {
 // SAFETY: the pointers lead only to slots that this value has to itself.
 unsafe impl Send for Bins {}
 
+/// One class's stack.
+pub(super) struct Bin<'a> {
+    top: &'a mut *mut usize,
+    floor: *mut usize,
+    ceiling: &'a mut *mut usize,
+    charge: Charge,
+}
+
 impl Bins {
     /// Bins that are always both empty and full.
     pub(super) const fn without_slots() -> Self {
-        const NONE: Bin = Bin {
-            top: ptr::null_mut(),
-            floor: ptr::null_mut(),
-            ceiling: ptr::null_mut(),
-            charge: Charge::of(0),
-        };
-        Self { bins: [NONE; CLASSES], medium_bytes: 0 }
+        let none = [ptr::null_mut(); CLASSES];
+        let charges = [Charge::of(0); CLASSES];
+        Self { tops: none, floors: none, ceilings: none, charges, medium_bytes: 0 }
     }
 
     /// Every bin starts with no capacity, and earns it by missing.
@@ -59,32 +60,35 @@ impl Bins {
         let mut rest = slots.as_mut_slice();
         for class in Class::all() {
             let (own, later) = rest.split_at_mut(most_cached(class.index()));
-            let (charge, floor) = (Charge::of(class.size()), own.as_mut_ptr());
-            *bins.of(class) = Bin { top: floor, floor, ceiling: floor, charge };
+            bins.floors[class.index()] = own.as_mut_ptr();
+            bins.charges[class.index()] = Charge::of(class.size());
             rest = later;
         }
-        bins
+        Self { tops: bins.floors, ceilings: bins.floors, ..bins }
     }
 
     /// Changes a bin's capacity, as far as its slots and the blocks in it allow.
     #[inline]
-    pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> &mut Bin {
+    pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> Bin<'_> {
         let bin = self.of(class);
         if !bin.floor.is_null() {
             let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
-            bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
+            *bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
         }
         bin
     }
 
     #[inline(always)]
-    pub(super) fn of(&mut self, class: Class) -> &mut Bin {
+    pub(super) fn of(&mut self, class: Class) -> Bin<'_> {
+        let index = class.index();
         // SAFETY: a class's index is always below `CLASSES`.
-        unsafe { self.bins.get_unchecked_mut(class.index()) }
+        unsafe { std::hint::assert_unchecked(index < CLASSES) };
+        let (floor, charge) = (self.floors[index], self.charges[index]);
+        Bin { top: &mut self.tops[index], floor, ceiling: &mut self.ceilings[index], charge }
     }
 }
 
-impl Bin {
+impl Bin<'_> {
     #[inline(always)]
     pub(super) fn charge(&self) -> Charge {
         self.charge
@@ -92,12 +96,12 @@ impl Bin {
 
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<usize> {
-        if self.top == self.floor {
+        if *self.top == self.floor {
             return None;
         }
         // SAFETY: `top` is above `floor`, so the slot below it is ours.
         unsafe {
-            self.top = self.top.sub(1);
+            *self.top = self.top.sub(1);
             Some(self.top.read())
         }
     }
@@ -105,14 +109,14 @@ impl Bin {
     /// Returns `false` if the bin is full.
     #[inline(always)]
     pub(super) fn push(&mut self, block: usize) -> bool {
-        let top = self.top;
-        if top == self.ceiling {
+        let top = *self.top;
+        if top == *self.ceiling {
             return false;
         }
         // SAFETY: `top` is below `ceiling`, so its slot is ours.
         unsafe {
             top.write(block);
-            self.top = top.add(1);
+            *self.top = top.add(1);
         }
         true
     }
@@ -141,7 +145,7 @@ impl Bin {
         let most = most.min(vacant.len());
         let added = source(&mut vacant[..most]);
         vacant[..added].reverse();
-        self.top = self.top.wrapping_add(added);
+        *self.top = self.top.wrapping_add(added);
     }
 
     /// Hands the oldest blocks to `sink`, until only `kept` are left.
@@ -151,7 +155,7 @@ impl Bin {
             let blocks = &mut self.slots()[..len];
             sink(&blocks[..len - kept]);
             blocks.copy_within(len - kept.., 0);
-            self.top = self.floor.wrapping_add(kept);
+            *self.top = self.floor.wrapping_add(kept);
         }
     }
 }

@@ -9,7 +9,7 @@ use super::span::Span;
 use super::{
     Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, misuse, now_millis,
 };
-use crate::vocabulary::{Cause, MIB, Refusal};
+use crate::vocabulary::{Cause, Refusal};
 
 /// A block that a caller holds, as the address map knows it. Having one is the right to free it.
 pub(crate) struct LiveBlock {
@@ -114,7 +114,7 @@ impl Pool {
             Some(mut cache) => {
                 let bins = cache.bins();
                 if bins.of(class).len() == 0 && reaches_node {
-                    let bin = bins.resize(class, doubled);
+                    let mut bin = bins.resize(class, doubled);
                     bin.refill(bin.capacity() / 2, |slots| self.take_from_slabs(class, slots));
                 }
                 bins.of(class).pop()
@@ -162,7 +162,7 @@ impl Pool {
         if bins.of(class).push(address) || bins.resize(class, doubled).push(address) {
             return false;
         }
-        let bin = bins.of(class);
+        let mut bin = bins.of(class);
         bin.spill(bin.capacity() / 2, |blocks| self.return_to_slabs(class, blocks));
         bin.push(address);
         true
@@ -172,9 +172,8 @@ impl Pool {
     fn free_span(&self, cache: Option<Entered>, block: &LiveBlock) -> bool {
         record(block.address).handed_out.store(false, Relaxed);
         if let (Some(mut cache), Some(class)) = (cache, block.class) {
-            let budget = self.sub.ledger().limit().map_or(usize::MAX, |limit| limit / 16);
             let bins = cache.bins();
-            if bins.medium_bytes + block.size <= budget.min(MEDIUM_CACHE_BYTES)
+            if bins.medium_bytes + block.size <= self.medium_budget.load(Relaxed)
                 && bins.of(class).push(block.address)
             {
                 bins.medium_bytes += block.size;
@@ -196,10 +195,6 @@ impl Pool {
 fn doubled(capacity: usize) -> usize {
     (2 * capacity).max(2)
 }
-
-/// What one thread may keep of medium blocks. It is taken back once the thread is idle, or
-/// another needs it.
-const MEDIUM_CACHE_BYTES: usize = 8 * MIB;
 
 impl Layer for &'static Pool {
     #[inline(always)]
@@ -268,7 +263,7 @@ impl Layer for &'static Pool {
 impl CachedLayer for &'static Pool {
     #[inline(always)]
     fn take_cached(cache: &mut Entered, class: Class) -> Option<Block> {
-        let bin = cache.bins().of(class);
+        let mut bin = cache.bins().of(class);
         let size = bin.charge().size();
         let address = bin.pop()?;
         misuse::small::hand_out(address);

@@ -132,7 +132,7 @@ impl Pool {
     pub(super) fn empty_bins(&self, bins: &mut Bins) -> bool {
         let mut held_any = false;
         for class in Class::all() {
-            let bin = bins.of(class);
+            let mut bin = bins.of(class);
             held_any |= bin.len() > 0;
             bin.spill(0, |blocks| match class.is_small() {
                 true => self.return_to_slabs(class, blocks),

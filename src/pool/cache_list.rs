@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::{Key, POOL_LIST, Pool, Thread, Totals, all_pools};
 use crate::os::{Lock, MAX_NODES, is_forking, process};
 use crate::sub_allocator::metadata;
+use crate::vocabulary::MIB;
 
 /// For each node, the caches of finished threads, linked through `next_of_pool`.
 pub(super) static PARKED: Lock<[Option<&'static Cache>; MAX_NODES]> = Lock::new([None; MAX_NODES]);
@@ -87,6 +88,17 @@ impl Pool {
         cache.gate.open(key.0);
     }
 
+    /// Threads together may cache a quarter of what the pool holds. That can be far more than an
+    /// idle thread should keep, so it relies on the barrier that lets others take it back.
+    pub(super) fn review_medium_budget(&self) {
+        let ledger = self.sub.ledger();
+        let share = ledger.held() / 4 / self.threads().max(1);
+        let most = if process::has_barrier() { 64 * MIB } else { 2 * MIB };
+        let budget =
+            share.clamp(2 * MIB, most).min(ledger.limit().map_or(most, |limit| limit / 16));
+        self.medium_budget.store(budget, Relaxed);
+    }
+
     fn parking_slot(&self) -> usize {
         self.node().get() as usize % MAX_NODES
     }
@@ -123,6 +135,8 @@ impl Pool {
         cache.calls_when_emptied.store(0, Relaxed);
         self.open_gate(cache);
         caches.push(cache);
+        self.threads.fetch_add(1, Relaxed);
+        self.review_medium_budget();
         Some(cache)
     }
 
@@ -145,6 +159,8 @@ impl Pool {
         cache.pool.set(None);
         cache.tally.retire(self.counters());
         caches.remove(cache);
+        self.threads.fetch_sub(1, Relaxed);
+        self.review_medium_budget();
     }
 
     /// Takes cached blocks back to the node, and returns whether there were any. Where the kernel
@@ -180,9 +196,7 @@ impl Pool {
     /// Everything that threads have counted, and the number of threads still counting.
     pub(crate) fn totals(&self) -> (Totals, usize) {
         let caches = self.caches.lock();
-        let retired = (Totals::retired(self.counters()), 0);
-        caches
-            .iter()
-            .fold(retired, |(sum, threads), cache| (sum.plus(cache.tally.totals()), threads + 1))
+        let tallies = caches.iter().map(|cache| cache.tally.totals());
+        (tallies.fold(Totals::retired(self.counters()), Totals::plus), self.threads())
     }
 }

@@ -127,6 +127,7 @@ impl Pool {
             span.state = State::Warm;
             span.dirty = if self.sub.commits_zeros() { 0 } else { span.len };
             span.freed_at = now_millis();
+            self.review_medium_budget();
             if self.sub.is_visited() {
                 span.edges = span.edges.with(Edges::REGION);
             }

@@ -137,7 +137,7 @@ pub(crate) fn allocate_default_cached<L: CachedLayer>(size: usize, align: usize)
 /// `address` must be a live block, which the caller gives up unless the result is `None`.
 #[inline(always)]
 pub(crate) unsafe fn free_cached<L: CachedLayer>(key: Key, address: usize) -> Option<usize> {
-    let class = Tag::if_mapped(address)?.small_class_in(key)?;
+    let class = Tag::of_block(address)?.small_class_in(key)?;
     // SAFETY: the cache is this thread's and not entered, and the tag gives the pool and class.
     unsafe {
         let mut cache = Thread::current().slot(key).enter_if(|found| found == key)?;
@@ -152,7 +152,7 @@ pub(crate) unsafe fn free_cached<L: CachedLayer>(key: Key, address: usize) -> Op
 /// As for [`free_cached`].
 #[inline(always)]
 pub(crate) unsafe fn free_default_cached<L: CachedLayer>(address: usize) -> bool {
-    let Some(tag) = Tag::if_mapped(address) else { return false };
+    let Some(tag) = Tag::of_block(address) else { return false };
     // SAFETY: the cache is this thread's and not entered. No tag matches the key of a shut gate,
     // and one that matches gives the class.
     unsafe {

@@ -60,8 +60,8 @@ mod sync {
 }
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 pub(crate) use address_map::Key;
@@ -98,6 +98,10 @@ pub(crate) struct Pool {
     /// Relaxed: `close` sets it before it takes the locks on the caches and the heap, and whoever
     /// returns memory reads it after taking one of those.
     closed: AtomicBool,
+    /// The length of `caches`. Relaxed: it only guides choices that are right either way.
+    threads: AtomicUsize,
+    /// What each thread may cache of medium blocks. Relaxed, for the same reason.
+    medium_budget: AtomicUsize,
     older: StaticRef<Pool>,
     caches: Lock<CacheList>,
     slabs: [PartialSlabs; SMALL_CLASSES],
@@ -125,6 +129,8 @@ impl Pool {
             owner: OnceLock::new(),
             idle_delay: delay,
             closed: AtomicBool::new(false),
+            threads: AtomicUsize::new(0),
+            medium_budget: AtomicUsize::new(0),
             older: StaticRef::empty(),
             caches: Lock::new(CacheList::EMPTY),
             slabs: [const { PartialSlabs::new() }; SMALL_CLASSES],
@@ -144,6 +150,16 @@ impl Pool {
         idle_delay: Duration,
         wrap: impl FnOnce(&'static Self) -> L,
     ) -> Result<&'static L, Refusal> {
+        Self::create_within(settings, idle_delay, wrap, |stack| stack)
+    }
+
+    /// As `create`, where `wrap` makes something that has the layers inside it, at `top`.
+    pub(crate) fn create_within<T>(
+        settings: SubAllocatorSettings,
+        idle_delay: Duration,
+        wrap: impl FnOnce(&'static Self) -> T,
+        top: fn(&'static T) -> &'static dyn Layer,
+    ) -> Result<&'static T, Refusal> {
         Self::prepare_process();
         let (kernel, node) = (settings.kernel, settings.node);
         let sub = SubAllocator::new(settings)?;
@@ -153,7 +169,7 @@ impl Pool {
         let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
         let pool = metadata::place(kernel, node, || Self::new(key, sub, granule, delay))?;
         let stack = metadata::place(kernel, node, || wrap(pool))?;
-        pool.owner.get_or_init(|| stack);
+        pool.owner.get_or_init(|| top(stack));
         let _list = POOL_LIST.lock();
         pool.older.set(NEWEST_POOL.get());
         NEWEST_POOL.set(Some(pool));
@@ -183,6 +199,12 @@ impl Pool {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
+    }
+
+    /// The number of threads that have a cache here.
+    #[inline]
+    pub(crate) fn threads(&self) -> usize {
+        self.threads.load(Relaxed)
     }
 
     pub(crate) fn largest_free(&self) -> usize {

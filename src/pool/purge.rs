@@ -6,7 +6,7 @@ use super::span::{Edges, Span, SpanList, State};
 use super::{Pool, Thread, address_map};
 use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
-use crate::vocabulary::KIB;
+use crate::vocabulary::{KIB, MIB};
 
 /// Smaller idle spans are not worth a system call and a broken huge page.
 const LEAST_DECAYED: usize = 128 * KIB;
@@ -61,6 +61,10 @@ impl Purge {
     }
 }
 
+fn forget_inner_records(span: &Span) {
+    address_map::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
+}
+
 impl Pool {
     /// Decommits free spans, and returns how many bytes.
     pub(super) fn purge(&self, thread: &Thread, purge: Purge) -> usize {
@@ -86,13 +90,14 @@ impl Pool {
             span.state = State::Warm;
             span.dirty = span.len;
             if thread.call_out(self, decommit) {
-                address_map::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
+                forget_inner_records(&span);
                 span.state = State::Cold;
                 span.edges = span.edges.without(Edges::REGION);
                 purged += span.len;
             }
             self.heap.lock().insert(span);
         }
+        self.review_medium_budget();
         let mut heap = self.heap.lock();
         heap.in_transit = heap.in_transit.saturating_sub(1);
         purged
@@ -111,6 +116,14 @@ impl Pool {
                 return released;
             }
             released = true;
+        }
+    }
+
+    /// Spans that went cold piece by piece have left the records between the pieces behind.
+    pub(super) fn forget_cold_records(&self) {
+        // Locked throughout, so that no span is claimed while its records are zeroed.
+        for span in self.heap.lock().cold.largest_first(MIB) {
+            forget_inner_records(&span);
         }
     }
 

@@ -48,6 +48,7 @@ impl Pool {
         self.empty_caches(thread, Whose::Everyone);
         let purged = self.decommit_idle(thread);
         self.release_reservations();
+        self.forget_cold_records();
         self.owner().memory_returned();
         purged
     }

@@ -80,7 +80,10 @@ impl Class {
         // class that is one too.
         let size = match align {
             0..=MIN_ALIGN => size,
-            _ if align <= PAGE && size <= SMALL_MAX => (size.max(1) + align - 1) & !(align - 1),
+            _ if align <= PAGE && size <= SMALL_MAX => {
+                std::hint::cold_path();
+                (size.max(1) + align - 1) & !(align - 1)
+            }
             _ => return None,
         };
         (size <= SMALL_MAX).then(|| Self(SMALL_BY_GRANULES[(size + 15) >> 4].into()))
@@ -130,8 +133,8 @@ impl Class {
 /// The most blocks of a class that a thread may cache.
 pub(super) const fn most_cached(index: usize) -> usize {
     match 128 * KIB / size_of_class(index) {
-        0..8 => 8,
-        blocks @ 8..128 => blocks,
+        0..16 => 16,
+        blocks @ 16..128 => blocks,
         _ => 128,
     }
 }
@@ -150,7 +153,8 @@ mod tests {
     fn every_small_request_gets_the_tightest_aligned_class() {
         for align in (0..=PAGE.ilog2()).map(|shift| 1 << shift) {
             for size in 0..=SMALL_MAX {
-                let fits = |class: &Class| class.size() >= size && class.size() % align == 0;
+                let fits =
+                    |class: &Class| class.size() >= size && class.size().is_multiple_of(align);
                 assert_eq!(Class::small(size, align), Class::all().find(fits), "{size} {align}");
             }
         }
@@ -162,7 +166,7 @@ mod tests {
     #[test]
     fn medium_classes_are_whole_pages_and_end_at_the_limit() {
         let medium: Vec<_> = Class::all().filter(|class| !class.is_small()).collect();
-        assert!(medium.iter().all(|class| class.size() % PAGE == 0));
+        assert!(medium.iter().all(|class| class.size().is_multiple_of(PAGE)));
         assert!(medium.iter().all(|&class| Class::medium(class.size()) == Some(class)));
         assert_eq!(span_bytes(SMALL_MAX + 1), medium[0].size());
         assert_eq!(medium.last().unwrap().size(), MEDIUM_MAX);

@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::address_map::{self, Tag, record};
-use super::size_class::{Class, PAGE};
+use super::size_class::{Class, PAGE, SlabShape};
 use super::span::SpanList;
 use super::{Pool, misuse, now_millis};
 use crate::os::Lock;
@@ -20,6 +20,39 @@ impl PartialSlabs {
     pub(super) const fn new() -> Self {
         Self(Lock::new(SpanList::EMPTY))
     }
+}
+
+/// Marks the leading `blocks` that lie in `slab` as free, and returns how many they are.
+/// Neighbours tend to be freed together, so they share the look-ups and the store of each word.
+#[inline]
+fn mark_free(slab: usize, size: usize, shape: &SlabShape, blocks: &[usize]) -> usize {
+    let free_map = address_map::free_map(slab);
+    let (bytes, reciprocal) = (shape.blocks * size, shape.reciprocal);
+    let (mut at, mut word) = (0, free_map[0].load(Relaxed));
+    let mut returned = 0;
+    for &block in blocks {
+        let offset = block.wrapping_sub(slab);
+        if offset >= bytes {
+            break;
+        }
+        let index = (offset * reciprocal) >> 32;
+        if index / 64 % free_map.len() != at {
+            free_map[at].store(word, Relaxed);
+            at = index / 64 % free_map.len();
+            word = free_map[at].load(Relaxed);
+        }
+        let with_block = word | 1 << (index % 64);
+        if with_block == word || index * size != offset {
+            misuse::not_a_live_block(block);
+        }
+        word = with_block;
+        returned += 1;
+    }
+    if returned == 0 {
+        misuse::not_a_live_block(blocks[0]);
+    }
+    free_map[at].store(word, Relaxed);
+    returned
 }
 
 impl Pool {
@@ -82,20 +115,7 @@ impl Pool {
             }
             let slab =
                 (first / PAGE - usize::from(record(first).pages_into_slab.load(Relaxed))) * PAGE;
-            let free_map = address_map::free_map(slab);
-            // Neighbours tend to be freed together, and share the look-ups above.
-            let mut returned = 0;
-            for &block in blocks.iter().take_while(|&&block| block.wrapping_sub(slab) < shape.bytes)
-            {
-                let index = ((block - slab) * shape.reciprocal) >> 32;
-                let (word, bit) = (&free_map[index / 64 % free_map.len()], 1 << (index % 64));
-                let free = word.load(Relaxed);
-                if free & bit != 0 || slab + index * size != block || index >= shape.blocks {
-                    misuse::not_a_live_block(block);
-                }
-                word.store(free | bit, Relaxed);
-                returned += 1;
-            }
+            let returned = mark_free(slab, size, shape, blocks);
             blocks = &blocks[returned..];
 
             let free_blocks = &record(slab).count;

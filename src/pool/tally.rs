@@ -4,7 +4,9 @@
 //! for the version: these are figures, and no other memory is published through them.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicI64, AtomicIsize, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
 use std::time::Duration;
 
 use crate::os::process;
@@ -165,6 +167,7 @@ pub(crate) struct Tally {
     /// all its frees but `settled`; while it is at the pool's node, they are `settled`.
     is_away: AtomicBool,
     settled: AtomicU64,
+    largest_block: AtomicUsize,
     /// Odd while several fields change together: a sequence lock.
     version: AtomicU32,
 }
@@ -177,6 +180,7 @@ impl Tally {
             published: AtomicIsize::new(0),
             is_away: AtomicBool::new(false),
             settled: AtomicU64::new(0),
+            largest_block: AtomicUsize::new(0),
             version: AtomicU32::new(0),
         }
     }
@@ -187,19 +191,29 @@ impl Tally {
         (live as isize).wrapping_sub(self.published.load(Relaxed))
     }
 
-    /// Publishes a balance of half the bound or more, and lets the fast path run for at most the
-    /// other half. With tiny blocks it runs for less, so that upkeep still comes round.
+    /// Publishes a balance that is near the bound, and lets the fast path run until it could
+    /// reach it. With tiny blocks it runs for less, so that upkeep still comes round.
     #[inline]
     pub(crate) fn pass_checkpoint(&self, counters: &Counters, block_size: usize) {
-        let balance = self.balance();
-        if balance.unsigned_abs() >= BALANCE_BOUND / 2 {
-            self.publish(counters, balance);
+        let mut unpublished = self.balance().unsigned_abs();
+        if unpublished >= BALANCE_BOUND * 7 / 8 {
+            self.publish(counters, self.balance());
+            unpublished = 0;
         }
-        let stretch = block_size.saturating_mul(1024).min(BALANCE_BOUND / 2);
+        let stretch = block_size.saturating_mul(1024).min(BALANCE_BOUND - 1 - unpublished);
         self.change(|| {
             self.allocated.restart(self.allocated.read(), stretch);
             self.freed.restart(self.freed.read(), stretch);
         });
+    }
+
+    /// Leaves the node's counter, which other threads write, unread unless the block is news here.
+    #[inline]
+    pub(crate) fn note_block(&self, counters: &Counters, size: usize) {
+        if size > self.largest_block.load(Relaxed) {
+            self.largest_block.store(size, Relaxed);
+            raise(&counters.largest_block, size);
+        }
     }
 
     /// The fence pairs with the one in `totals`, and the Release with its first load.
@@ -263,5 +277,6 @@ impl Tally {
             self.settled.store(0, Relaxed);
         });
         self.published.store(0, Relaxed);
+        self.largest_block.store(0, Relaxed);
     }
 }

@@ -207,6 +207,11 @@ impl Thread {
         if cpu_mark != self.cpu_mark.get() {
             self.relocate(cpu_mark);
         }
+        self.last_home()
+    }
+
+    #[inline]
+    pub(crate) fn last_home(&self) -> NodeId {
         NodeId::new(self.home.get())
     }
 

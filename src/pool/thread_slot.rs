@@ -13,8 +13,10 @@ pub(super) fn current() -> &'static Thread {
     thread_local! {
         static RECORD: Thread = const { Thread::new() };
     }
+    // Unlike `with`, this inlines across codegen units. Without a destructor it cannot fail.
+    let Ok(record) = RECORD.try_with(std::ptr::from_ref) else { std::process::abort() };
     // SAFETY: see above.
-    RECORD.with(|record| unsafe { &*std::ptr::from_ref(record) })
+    unsafe { &*record }
 }
 
 // In a shared library `thread_local!` goes through `__tls_get_addr`, which is slow and may call

@@ -12,10 +12,37 @@ pub enum WhenFull {
     /// Fail at once.
     Fail,
     /// Sleep until memory is returned, or fail after one last try when this much time has passed.
-    /// Zero never sleeps, and `Duration::MAX` waits for ever.
+    /// Zero never sleeps. The time is rounded up to a millisecond, and 50 days or more, such as
+    /// `Duration::MAX`, mean for ever.
     Wait(Duration),
     /// Take the block from the nearest allowed node that has room, or else fail.
     Spill,
+}
+
+impl WhenFull {
+    const FAIL: u32 = u32::MAX;
+    const SPILL: u32 = u32::MAX - 1;
+    const FOR_EVER: u32 = u32::MAX - 2;
+
+    pub(super) fn pack(self) -> u32 {
+        match self {
+            Self::Fail => Self::FAIL,
+            Self::Spill => Self::SPILL,
+            Self::Wait(time) => {
+                time.as_nanos().div_ceil(1_000_000).min(Self::FOR_EVER.into()) as u32
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn unpack(packed: u32) -> Self {
+        match packed {
+            Self::FAIL => Self::Fail,
+            Self::SPILL => Self::Spill,
+            Self::FOR_EVER => Self::Wait(Duration::MAX),
+            millis => Self::Wait(Duration::from_millis(millis.into())),
+        }
+    }
 }
 
 /// Waits for one second.

@@ -14,8 +14,9 @@ use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move
 
 pub(super) type Stack = Retry<Watch<Tracking<&'static Pool>>>;
 
-/// What a pool needs for spilling. It outlives its `ProcessState`.
+/// What a handle points to. It outlives its `ProcessState`.
 pub(super) struct Entry {
+    pub(super) stack: Stack,
     pub(super) registry: Weak<Registry>,
     /// When the node last refused a request that then spilled, in coarse milliseconds.
     pub(super) last_spill: AtomicU64,
@@ -34,14 +35,34 @@ pub(super) struct Entry {
 #[derive(Clone, Copy)]
 pub struct NodePool {
     pub(super) entry: &'static Entry,
-    pub(super) stack: &'static Stack,
-    pub(super) key: Key,
-    pub(super) when_full: WhenFull,
+    /// The pool's key, and above it a `WhenFull`. In two words a handle travels in registers.
+    packed: u64,
 }
 
 impl NodePool {
+    pub(super) fn new(entry: &'static Entry, when_full: WhenFull) -> Self {
+        let key = entry.stack.pool().key().to_bits();
+        Self { entry, packed: u64::from(when_full.pack()) << 32 | u64::from(key) }
+    }
+
+    #[inline(always)]
+    fn key(self) -> Key {
+        // SAFETY: `new` put a pool's key there.
+        unsafe { Key::from_bits(self.packed as u32) }
+    }
+
+    #[inline]
+    pub(super) fn chosen_when_full(self) -> WhenFull {
+        WhenFull::unpack((self.packed >> 32) as u32)
+    }
+
+    #[inline(always)]
+    pub(super) fn stack(self) -> &'static Stack {
+        &self.entry.stack
+    }
+
     pub(super) fn pool(&self) -> &'static Pool {
-        self.stack.pool()
+        self.stack().pool()
     }
 
     /// The node that this pool's memory is on.
@@ -58,7 +79,7 @@ impl NodePool {
     /// how one call gets its own deadline.
     #[must_use]
     pub fn when_full(self, when_full: WhenFull) -> Self {
-        Self { when_full, ..self }
+        Self::new(self.entry, when_full)
     }
 
     /// The node's watermarks and counters.
@@ -99,20 +120,24 @@ impl NodePool {
         let address = block.as_ptr().expose_provenance();
         // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
         unsafe {
-            if !self.stack.has_waiters()
-                && let Some(size) = pool::free_cached::<Stack>(self.key, address)
+            if !self.stack().has_waiters()
+                && let Some(size) = pool::free_cached::<Stack>(self.key(), address)
             {
                 return size;
             }
+            std::hint::cold_path();
             pool::free(address)
         }
     }
 
     #[inline(always)]
     fn allocate_block(&self, layout: Layout) -> Result<Block, AllocError> {
-        match pool::allocate_cached::<Stack>(self.key, layout.size(), layout.align()) {
+        match pool::allocate_cached::<Stack>(self.key(), layout.size(), layout.align()) {
             Some(block) => Ok(block),
-            None => self.allocate_or_sleep(Request::new(layout.size(), layout.align())),
+            None => {
+                std::hint::cold_path();
+                self.allocate_or_sleep(layout.size(), layout.align())
+            }
         }
     }
 }
@@ -188,7 +213,7 @@ unsafe impl Allocator for NodePool {
 /// Handles are equal if they lead to the same pool.
 impl PartialEq for NodePool {
     fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
+        self.key() == other.key()
     }
 }
 
@@ -199,7 +224,7 @@ impl fmt::Debug for NodePool {
         f.debug_struct("NodePool")
             .field("node", &self.node())
             .field("policy", &self.policy())
-            .field("when_full", &self.when_full)
+            .field("when_full", &self.chosen_when_full())
             .finish()
     }
 }

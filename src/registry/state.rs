@@ -11,10 +11,9 @@ use super::node_pool::Entry;
 use super::{NodePool, PoolConfig};
 use crate::layers::{Callbacks, Retry, Stats, Tracking, Watch};
 use crate::os::{Kernel, Linux, nodes};
-use crate::pool::{Layer, Pool, Thread};
+use crate::pool::{Pool, Thread};
 use crate::sub_allocator::{
-    Admissions, Ledger, PROCESS_ADMISSIONS, SubAllocatorSettings, Visitor, Visitors, metadata,
-    system_failure,
+    Admissions, Ledger, PROCESS_ADMISSIONS, SubAllocatorSettings, Visitor, Visitors, system_failure,
 };
 use crate::topology::Topology;
 use crate::vocabulary::{Amount, Cause, Error, ErrorKind, NodeId, Pressure, Refusal, Region};
@@ -104,16 +103,15 @@ impl Registry {
             ledger: ledger.with_limit(config.limit.map(|limit| limit.of(node_bytes))),
             visitors: Some(&self.hooks.visitors),
         };
-        let stack = Pool::create(settings, config.idle_delay, |pool| {
+        let wrap = |pool: &'static Pool| {
             let sub = pool.sub_allocator();
             let capacity = sub.largest_request().min(sub.cgroup_limit().unwrap_or(node_bytes));
             let marks = config.watermarks_for(capacity.min(node_bytes));
-            Retry::new(Watch::new(Tracking(pool), &self.hooks.callbacks, marks))
-        })?;
-        let registry = Arc::downgrade(self);
-        let entry = Entry { registry, last_spill: AtomicU64::new(0) };
-        let entry = metadata::place(self.kernel, node, || entry)?;
-        Ok(NodePool { entry, stack, key: stack.pool().key(), when_full: config.when_full })
+            let stack = Retry::new(Watch::new(Tracking(pool), &self.hooks.callbacks, marks));
+            Entry { stack, registry: Arc::downgrade(self), last_spill: AtomicU64::new(0) }
+        };
+        let entry = Pool::create_within(settings, config.idle_delay, wrap, |entry| &entry.stack)?;
+        Ok(NodePool::new(entry, config.when_full))
     }
 
     /// The other nodes whose memory this process may use, nearest first.

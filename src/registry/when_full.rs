@@ -20,30 +20,34 @@ enum Attempt {
 
 impl NodePool {
     #[inline(never)]
-    pub(super) fn allocate_or_sleep(&self, request: Request) -> Result<Block, AllocError> {
+    pub(super) fn allocate_or_sleep(self, size: usize, align: usize) -> Result<Block, AllocError> {
+        let request = Request::new(size, align);
         match self.attempt(request) {
             Attempt::Settled(outcome) => outcome,
-            Attempt::MustWait(patience) => self.stack.wait(request, patience),
+            Attempt::MustWait(patience) => self.stack().wait(request, patience),
         }
     }
 
     pub(super) async fn allocate_or_suspend(self, request: Request) -> Result<Block, AllocError> {
         match self.attempt(request) {
             Attempt::Settled(outcome) => outcome,
-            Attempt::MustWait(patience) => self.stack.wait_async(request, patience).await,
+            Attempt::MustWait(patience) => self.stack().wait_async(request, patience).await,
         }
     }
 
     /// Without reclaiming, waiting, spilling or counting a failure.
     pub(super) fn allocate_if_easy(&self, request: Request) -> Option<Block> {
-        self.stack.allocate(Thread::current(), request.with(Effort::Grow)).ok()
+        self.stack().allocate(Thread::current(), request.with(Effort::Grow)).ok()
     }
 
     #[inline]
     fn attempt(&self, request: Request) -> Attempt {
         let thread = Thread::current();
-        if self.when_full == WhenFull::Spill && request.size <= SMALL_MAX && self.is_still_full() {
-            match self.stack.allocate(thread, request.with(Effort::Warm)) {
+        if self.chosen_when_full() == WhenFull::Spill
+            && request.size <= SMALL_MAX
+            && self.is_still_full()
+        {
+            match self.stack().allocate(thread, request.with(Effort::Warm)) {
                 Ok(block) => return Attempt::Settled(Ok(block)),
                 Err(refusal) if refusal.cause.may_pass() => {
                     if let Some(block) = self.spill(thread, request) {
@@ -53,11 +57,11 @@ impl NodePool {
                 Err(_) => {}
             }
         }
-        let refusal = match self.stack.allocate(thread, request) {
+        let refusal = match self.stack().allocate(thread, request) {
             Ok(block) => return Attempt::Settled(Ok(block)),
             Err(refusal) => refusal,
         };
-        match self.when_full {
+        match self.chosen_when_full() {
             WhenFull::Wait(patience) if !patience.is_zero() && refusal.cause.may_pass() => {
                 return Attempt::MustWait(patience);
             }
@@ -83,7 +87,7 @@ impl NodePool {
         let registry = self.entry.registry.upgrade()?;
         registry.neighbours(self.node()).iter().find_map(|&node| {
             let neighbour = registry.pool(node).ok()?;
-            let block = neighbour.stack.allocate(thread, request).ok()?;
+            let block = neighbour.stack().allocate(thread, request).ok()?;
             self.pool().counters().spills_out.fetch_add(1, Relaxed);
             neighbour.pool().counters().spills_in.fetch_add(1, Relaxed);
             Some(block)

@@ -25,6 +25,7 @@ pub(crate) fn allocate_zeroed(policy: Policy, size: usize, align: usize) -> *mut
         .map_or(ptr::null_mut(), |block| block.zeroed(size).as_ptr())
 }
 
+#[cold]
 #[inline(never)]
 pub(crate) fn allocate_slowly(size: usize, align: usize, policy: Policy) -> *mut u8 {
     route(size, align, policy).map_or(ptr::null_mut(), |block| block.as_ptr())
@@ -51,6 +52,7 @@ pub(crate) unsafe fn free(block: *mut u8) {
 /// # Safety
 ///
 /// As for [`free`].
+#[cold]
 #[inline(never)]
 pub(crate) unsafe fn free_slowly(block: *mut u8) {
     if block.is_null() {

@@ -88,12 +88,13 @@ pub(super) fn allocate(settings: &Settings, thread: &Thread, request: Request) -
         let unplaced = pools::unplaced(settings).ok()?;
         return count_failure(unplaced.pool(), unplaced.allocate(thread, request).ok());
     }
+    let home = thread.last_home();
     let is_hopeless = request.size <= SMALL_MAX && Spill::is_recent(node);
     let outcome = pools::on_node(settings, node).and_then(|stack| {
         let effort = if is_hopeless { Effort::Warm } else { Effort::Reclaim };
         let block = stack.allocate(thread, request.with(effort))?;
-        // The thread may have moved meanwhile.
-        if target(settings, thread) == Some(node) {
+        // The pool may have found meanwhile that the thread has moved.
+        if thread.last_home() == home {
             thread.set_default_pool(stack.pool());
         }
         Ok(block)
