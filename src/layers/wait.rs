@@ -61,7 +61,10 @@ impl<'a, L: Layer> Wait<'a, L> {
             // Reclaiming disturbs every thread, so a mere wake-up does without.
             let is_thorough = is_last_try || is_poll_due || !self.was_first;
             let effort = if is_thorough { Effort::Reclaim } else { Effort::Grow };
-            match self.retry.inner.allocate(Thread::current(), self.request.with(effort)) {
+            let waited = (now - self.started).as_millis() as u64;
+            let has_turn = is_first || self.retry.queue.lets_jump(waited, coarse_millis());
+            let layer: &dyn Layer = if has_turn { &self.retry.inner } else { self.retry };
+            match layer.allocate(Thread::current(), self.request.with(effort)) {
                 Ok(block) => return Break(Ok(block)),
                 Err(refusal) if is_last_try || !refusal.cause.may_pass() => {
                     return Break(Err(self.fail(refusal)));

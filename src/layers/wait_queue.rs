@@ -17,6 +17,10 @@ const COURTESY_DIVISOR: usize = 16;
 /// or a thread that a fork left behind, and it loses its place.
 const ABSENCE_MILLIS: u64 = 1000;
 
+/// A last try may jump the queue, but short waits only this often, or a stream of them could
+/// starve the first waiter.
+const JUMP_MILLIS: u64 = 250;
+
 /// A place in the queue. Lower is older.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Ticket(u64);
@@ -34,6 +38,7 @@ struct Waiter {
 struct Line {
     waiters: VecDeque<Waiter>,
     tickets_issued: u64,
+    next_jump: u64,
 }
 
 pub(super) struct WaitQueue {
@@ -113,6 +118,16 @@ impl WaitQueue {
             (rest.is_some(), absent)
         });
         may_pass
+    }
+
+    /// Whether a waiter that is not first may make its last try all the same.
+    pub(super) fn lets_jump(&self, waited_millis: u64, now: u64) -> bool {
+        let next_jump = &mut self.line.lock().next_jump;
+        let may_jump = waited_millis >= JUMP_MILLIS || now >= *next_jump;
+        if may_jump {
+            *next_jump = now + JUMP_MILLIS;
+        }
+        may_jump
     }
 
     #[inline]

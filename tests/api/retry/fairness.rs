@@ -29,6 +29,22 @@ fn a_large_waiter_is_not_starved_by_small_requests() {
 }
 
 #[test]
+fn a_large_waiter_is_not_starved_by_the_last_tries_of_short_waits() {
+    let (_state, pool) = open(steady().limit(4 * MIB).when_full(PATIENT));
+    let hasty = pool.when_full(WhenFull::Wait(Duration::from_millis(1)));
+    let mut window = VecDeque::from(blocks(pool, 48, 64 * KIB));
+    let large = start_waiter(pool, 3 * MIB);
+    let large = thread::spawn(move || drop(large.join().unwrap().unwrap()));
+    wait_until(|| {
+        window.pop_front();
+        window.extend(Block::new(hasty, 64 * KIB));
+        large.is_finished()
+    });
+    large.join().unwrap();
+    assert!(pool.stats().wait_time() < HANG);
+}
+
+#[test]
 fn waiters_are_served_in_order_even_if_a_later_one_would_fit() {
     let (_state, pool) = open(steady().limit(8 * MIB));
     let kept = Block::new(pool, 5 * MIB).unwrap();
