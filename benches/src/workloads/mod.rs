@@ -3,6 +3,7 @@
 
 pub(crate) mod churn;
 mod large;
+#[cfg(feature = "compare")]
 mod libraries;
 mod threads;
 
@@ -55,8 +56,11 @@ pub(crate) fn run(heap: impl Heap, name: &str) -> Option<f64> {
         "huge" => large::written(heap),
         "vectors" => large::vectors(heap),
         "zeroed" => large::zeroed(heap),
+        #[cfg(feature = "compare")]
         "json" => libraries::json(),
+        #[cfg(feature = "compare")]
         "syn" => libraries::syn(),
+        #[cfg(feature = "compare")]
         "regex" => libraries::regex(),
         _ => return None,
     })
