@@ -179,3 +179,37 @@ fn check_free_spans(heap: &Heap) -> BTreeSet<usize> {
     }
     starts
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+    use crate::registry::rig::{self, Rig, Stamped};
+
+    #[test]
+    fn planted_damage_is_found() {
+        let rig = Rig::new(rig::machine(4096, &[0]), rig::config());
+        let blocks = [16, 100 << 10].map(|size| Stamped::new(rig.pool(0), size).unwrap());
+        let [slab, large] = [0, 1].map(|index| blocks[index].address());
+        let pool = address_map::owner(slab).unwrap();
+        let free = Span::at(large).right(State::Warm).unwrap();
+        let (span, ledger) = (Span::at(large), pool.sub.ledger());
+        let stray_tag = |is_on| if is_on { Tag::of(large) } else { Tag::NONE };
+        let damages: [&dyn Fn(bool); 6] = [
+            &|_| _ = address_map::free_map(slab)[0].fetch_xor(2, Relaxed),
+            &|is_on| stray_tag(is_on).put_on(large + PAGE),
+            &|is_on| stray_tag(is_on).put_on(free.start),
+            &|is_on| Span { state: if is_on { State::Warm } else { span.state }, ..span }.store(),
+            &|is_on| Span { len: free.len - usize::from(is_on) * PAGE, ..free }.store(),
+            &|is_on| if is_on { ledger.charge(PAGE).unwrap() } else { ledger.credit(PAGE) },
+        ];
+        let validate = || pool.validate_at_rest(&rig.kernel.reservations());
+        for (index, damage) in damages.iter().enumerate() {
+            damage(true);
+            assert!(catch_unwind(AssertUnwindSafe(validate)).is_err(), "damage {index}");
+            damage(false);
+            validate();
+        }
+    }
+}
