@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::address_map::{self, Tag, record};
+use super::cache::Cache;
 use super::heap::Goal;
 use super::size_class::{PAGE, span_bytes};
+use super::slabs::KEPT_SLABS;
 use super::span::Span;
 use super::{
     Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, misuse, now_millis,
@@ -103,34 +105,57 @@ impl Pool {
         }
     }
 
+    /// Pops a block, after filling an empty bin from `source`, which is told the thread's shard.
+    #[inline]
+    fn pop_small(
+        &'static self,
+        thread: &Thread,
+        class: Class,
+        source: impl FnOnce(usize, &mut [usize]) -> usize,
+    ) -> Option<usize> {
+        let Some(mut cache) = self.enter_cache(thread) else {
+            let mut one = [0];
+            return (source(0, &mut one) == 1).then_some(one[0]);
+        };
+        let shard = cache.shard();
+        let bins = cache.bins();
+        if bins.of(class).len() == 0 {
+            let mut bin = bins.resize(class, doubled);
+            bin.refill(bin.capacity() / 2, |slots| source(shard, slots));
+        }
+        bins.of(class).pop()
+    }
+
+    /// Other shards' slabs come after idle memory and before new memory.
     fn allocate_small(
         &'static self,
         thread: &Thread,
         class: Class,
         effort: Effort,
     ) -> Result<usize, Refusal> {
-        let reaches_node = effort > Effort::Cache;
-        let found = match self.enter_cache(thread) {
-            Some(mut cache) => {
-                let bins = cache.bins();
-                if bins.of(class).len() == 0 && reaches_node {
-                    let mut bin = bins.resize(class, doubled);
-                    bin.refill(bin.capacity() / 2, |slots| self.take_from_slabs(class, slots));
-                }
-                bins.of(class).pop()
-            }
-            None => {
-                let mut one = [0];
-                (reaches_node && self.take_from_slabs(class, &mut one) == 1).then_some(one[0])
-            }
-        };
-        if let Some(address) = found {
-            return Ok(address);
+        if effort == Effort::Cache {
+            return self.pop_small(thread, class, |_, _| 0).ok_or(Cause::Limit.into());
         }
-        let goal = Goal::New { bytes: class.slab_shape().bytes, align: PAGE };
-        let slab = self.obtain(thread, goal, effort)?.start;
-        self.start_slab(class, slab);
-        Ok(slab)
+        let own = |shard, slots: &mut [usize]| self.take_from_shard(shard, class, slots);
+        if let Some(block) = self.pop_small(thread, class, own) {
+            return Ok(block);
+        }
+        let new_slab = |effort| {
+            let goal = Goal::New { bytes: class.slab_shape().bytes, align: PAGE };
+            let slab = self.obtain(thread, goal, effort)?.start;
+            self.start_slab(thread.cache_of(self).map_or(0, Cache::shard), class, slab);
+            Ok(slab)
+        };
+        let borrow = |kept| {
+            self.pop_small(thread, class, |_, slots| self.take_from_any_shard(kept, class, slots))
+        };
+        if let Some(block) = new_slab(Effort::Warm).ok().or_else(|| borrow(KEPT_SLABS)) {
+            return Ok(block);
+        }
+        new_slab(effort).or_else(|refusal: Refusal| match refusal.cause.may_pass() {
+            true => borrow(0).ok_or(refusal),
+            false => Err(refusal),
+        })
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::bins::Bins;
 use super::gate::Gate;
@@ -17,6 +18,8 @@ pub(crate) struct Cache {
     pub(crate) tally: Tally,
     bins: UnsafeCell<Bins>,
     pub(super) pool: StaticRef<Pool>,
+    /// Relaxed: set before the thread first uses the cache, and only guides where slabs are listed.
+    pub(super) shard: AtomicUsize,
     pub(super) next_of_thread: StaticRef<Cache>,
     // The rest belongs to whoever has the pool's lock on its caches.
     pub(super) previous_of_pool: StaticRef<Cache>,
@@ -41,6 +44,7 @@ impl Cache {
             tally: Tally::new(),
             bins: UnsafeCell::new(bins),
             pool: StaticRef::empty(),
+            shard: AtomicUsize::new(0),
             next_of_thread: StaticRef::empty(),
             previous_of_pool: StaticRef::empty(),
             next_of_pool: StaticRef::empty(),
@@ -48,6 +52,11 @@ impl Cache {
             calls_when_emptied: AtomicU64::new(0),
             is_borrowed: AtomicBool::new(false),
         }
+    }
+
+    #[inline]
+    pub(super) fn shard(&self) -> usize {
+        self.shard.load(Relaxed)
     }
 
     #[inline]
@@ -112,6 +121,11 @@ impl Entered {
     #[inline(always)]
     pub(crate) fn charge(&mut self, class: Class) -> Charge {
         self.bins().of(class).charge()
+    }
+
+    #[inline]
+    pub(super) fn shard(&self) -> usize {
+        self.cache.shard()
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::bins::Bins;
 use super::cache::Cache;
+use super::slabs::SHARDS;
 use super::{Key, POOL_LIST, Pool, Thread, Totals, all_pools};
 use crate::os::{Lock, MAX_NODES, is_forking, process};
 use crate::sub_allocator::metadata;
@@ -17,17 +18,22 @@ pub(super) static PARKED: Lock<[Option<&'static Cache>; MAX_NODES]> = Lock::new(
 
 pub(super) struct CacheList {
     first: Option<&'static Cache>,
+    caches_in_shard: [u32; SHARDS],
 }
 
 impl CacheList {
-    pub(super) const EMPTY: Self = Self { first: None };
+    pub(super) const EMPTY: Self = Self { first: None, caches_in_shard: [0; SHARDS] };
 
     /// Reads each link ahead, so the cache just returned may be removed.
     pub(super) fn iter(&self) -> impl Iterator<Item = &'static Cache> + use<> {
         std::iter::successors(self.first, |cache| cache.next_of_pool.get())
     }
 
+    /// The cache joins the emptiest shard, which makes a new thread heir to a finished one's slabs.
     fn push(&mut self, cache: &'static Cache) {
+        let shard = (0..SHARDS).min_by_key(|&shard| self.caches_in_shard[shard]).unwrap_or(0);
+        self.caches_in_shard[shard] += 1;
+        cache.shard.store(shard, Relaxed);
         cache.previous_of_pool.set(None);
         cache.next_of_pool.set(self.first);
         if let Some(second) = self.first.replace(cache) {
@@ -36,6 +42,7 @@ impl CacheList {
     }
 
     fn remove(&mut self, cache: &Cache) {
+        self.caches_in_shard[cache.shard()] -= 1;
         let (previous, next) = (cache.previous_of_pool.get(), cache.next_of_pool.get());
         match previous {
             Some(previous) => previous.next_of_pool.set(next),

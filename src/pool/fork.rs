@@ -25,7 +25,7 @@ pub(super) fn install_handlers() {
 fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
     for pool in all_pools() {
         visit(&pool.caches);
-        pool.slabs.iter().for_each(|class| visit(&class.0));
+        pool.shards.iter().flat_map(|shard| &shard.0).for_each(|slabs| visit(slabs));
         visit(&pool.heap);
     }
     visit(&PARKED);

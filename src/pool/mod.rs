@@ -6,7 +6,7 @@
 //! 1. the creation of a pool that must be unique
 //! 2. the list of pools
 //! 3. one pool's list of caches
-//! 4. that pool's classes, in rising order
+//! 4. that pool's lists of slabs, by shard and then by class
 //! 5. that pool's heap
 //! 6. parked caches, metadata, admissions
 //!
@@ -84,8 +84,8 @@ use crate::sub_allocator::{Counters, SubAllocator, SubAllocatorSettings, metadat
 use crate::vocabulary::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
 use heap::Heap;
-use size_class::{PAGE, SMALL_CLASSES};
-use slabs::PartialSlabs;
+use size_class::PAGE;
+use slabs::{SHARDS, Shard};
 
 /// A pool's control block. It is never unmapped, so handles to a closed pool stay safe.
 pub(crate) struct Pool {
@@ -104,7 +104,7 @@ pub(crate) struct Pool {
     medium_budget: AtomicUsize,
     older: StaticRef<Pool>,
     caches: Lock<CacheList>,
-    slabs: [PartialSlabs; SMALL_CLASSES],
+    shards: &'static [Shard; SHARDS],
     heap: Lock<Heap>,
 }
 
@@ -122,7 +122,13 @@ fn now_millis() -> u32 {
 }
 
 impl Pool {
-    const fn new(key: Key, sub: &'static SubAllocator, granule: usize, delay: Option<u32>) -> Self {
+    const fn new(
+        key: Key,
+        sub: &'static SubAllocator,
+        shards: &'static [Shard; SHARDS],
+        granule: usize,
+        delay: Option<u32>,
+    ) -> Self {
         Self {
             key,
             sub,
@@ -133,7 +139,7 @@ impl Pool {
             medium_budget: AtomicUsize::new(0),
             older: StaticRef::empty(),
             caches: Lock::new(CacheList::EMPTY),
-            slabs: [const { PartialSlabs::new() }; SMALL_CLASSES],
+            shards,
             heap: Lock::new(Heap::new(granule)),
         }
     }
@@ -167,7 +173,8 @@ impl Pool {
         let key = Key::next().ok_or(Cause::System)?;
         let granule = kernel.page_size().max(PAGE);
         let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
-        let pool = metadata::place(kernel, node, || Self::new(key, sub, granule, delay))?;
+        let shards = metadata::place(kernel, node, || [const { Shard::new() }; SHARDS])?;
+        let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, granule, delay))?;
         let stack = metadata::place(kernel, node, || wrap(pool))?;
         pool.owner.get_or_init(|| top(stack));
         let _list = POOL_LIST.lock();

@@ -1,25 +1,61 @@
-//! The node's slabs of one small class. Threads take and return blocks in batches.
+//! A node's slabs of small blocks. Threads take and return blocks in batches.
 //!
 //! A bitmap in the address map says which blocks are free, so nothing is written into a free
-//! block, and blocks go out in address order. Relaxed throughout: the class's lock orders it.
+//! block, and blocks go out in address order. Relaxed throughout: the list's lock orders it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::address_map::{self, Tag, record};
-use super::size_class::{Class, PAGE, SlabShape};
+use super::size_class::{Class, PAGE, SMALL_CLASSES, SlabShape};
 use super::span::SpanList;
 use super::{Pool, misuse, now_millis};
 use crate::os::Lock;
 
-/// The slabs with both free and taken blocks. Full ones are on no list, and empty ones go straight
-/// back to the heap. Aligned so that classes share no cache line.
-#[repr(align(64))]
-pub(super) struct PartialSlabs(pub(super) Lock<SpanList>);
+/// Threads in different shards share no lock, and seldom a cache line of blocks.
+pub(super) const SHARDS: usize = 16;
+/// A shard keeps this many partial slabs of a class from others, unless the pool cannot grow.
+pub(super) const KEPT_SLABS: usize = 2;
 
-impl PartialSlabs {
+/// For each class, the slabs with both free and taken blocks that this shard's threads started.
+/// Full ones are on no list, and empty ones go straight back to the heap.
+#[repr(align(64))]
+pub(super) struct Shard(pub(super) [Lock<SpanList>; SMALL_CLASSES]);
+
+impl Shard {
     pub(super) const fn new() -> Self {
-        Self(Lock::new(SpanList::EMPTY))
+        Self([const { Lock::new(SpanList::EMPTY) }; _])
     }
+}
+
+/// Fills the front of `blocks` from a list's slabs, and returns how many there were.
+fn take(partial: &mut SpanList, size: usize, blocks: &mut [usize]) -> usize {
+    let mut taken = 0;
+    while taken < blocks.len()
+        && let Some(slab) = partial.first()
+    {
+        let free_blocks = &record(slab).count;
+        let available = free_blocks.load(Relaxed) as usize;
+        let batch = available.min(blocks.len() - taken);
+        let mut words = address_map::free_map(slab).iter().zip((slab..).step_by(64 * size));
+        let mut slots = &mut blocks[taken..taken + batch];
+        while !slots.is_empty() {
+            let Some((word, base)) = words.next() else { misuse::corrupt_slab(slab) };
+            let mut free = word.load(Relaxed);
+            while free != 0
+                && let Some(slot) = slots.split_off_first_mut()
+            {
+                *slot = base + free.trailing_zeros() as usize * size;
+                free &= free - 1;
+            }
+            word.store(free, Relaxed);
+        }
+        taken += batch;
+        free_blocks.store((available - batch) as u32, Relaxed);
+        if batch == available {
+            partial.remove(slab);
+        }
+    }
+    taken
 }
 
 /// Marks the leading `blocks` that lie in `slab` as free, and returns how many they are.
@@ -56,8 +92,23 @@ fn mark_free(slab: usize, size: usize, shape: &SlabShape, blocks: &[usize]) -> u
 }
 
 impl Pool {
+    #[inline]
+    fn partial_slabs(&self, shard: usize, class: Class) -> &Lock<SpanList> {
+        &self.shards[shard % SHARDS].0[class.index()]
+    }
+
+    /// The slab that `block` lies in, and its shard. Neither changes while the block is taken.
+    #[inline]
+    fn slab_of(&self, class: Class, block: usize) -> (usize, usize) {
+        if Tag::of(block).small_class_in(self.key) != Some(class) {
+            misuse::not_a_live_block(block);
+        }
+        let slab = (block / PAGE - usize::from(record(block).pages_into_slab.load(Relaxed))) * PAGE;
+        (slab, record(slab).stamp.load(Relaxed) as usize)
+    }
+
     /// Makes a slab of the taken span at `slab`. Its first block is the caller's.
-    pub(super) fn start_slab(&self, class: Class, slab: usize) {
+    pub(super) fn start_slab(&self, shard: usize, class: Class, slab: usize) {
         let shape = class.slab_shape();
         for (index, page) in (slab..slab + shape.bytes).step_by(PAGE).enumerate() {
             record(page).pages_into_slab.store(index as u8, Relaxed);
@@ -69,52 +120,41 @@ impl Pool {
             word.store(if index == 0 { free & !1 } else { free }, Relaxed);
         }
         record(slab).count.store(shape.blocks as u32 - 1, Relaxed);
-        self.slabs[class.index()].0.lock().push_front(slab);
+        record(slab).stamp.store(shard as u32, Relaxed);
+        self.partial_slabs(shard, class).lock().push_front(slab);
     }
 
-    /// Fills the front of `blocks` from the slabs that exist, and returns how many there were.
-    pub(super) fn take_from_slabs(&self, class: Class, blocks: &mut [usize]) -> usize {
-        let size = class.size();
-        let mut partial = self.slabs[class.index()].0.lock();
-        let mut taken = 0;
-        while taken < blocks.len()
-            && let Some(slab) = partial.first()
-        {
-            let free_blocks = &record(slab).count;
-            let available = free_blocks.load(Relaxed) as usize;
-            let batch = available.min(blocks.len() - taken);
-            let mut words = address_map::free_map(slab).iter().zip((slab..).step_by(64 * size));
-            let mut slots = &mut blocks[taken..taken + batch];
-            while !slots.is_empty() {
-                let Some((word, base)) = words.next() else { misuse::corrupt_slab(slab) };
-                let mut free = word.load(Relaxed);
-                while free != 0
-                    && let Some(slot) = slots.split_off_first_mut()
-                {
-                    *slot = base + free.trailing_zeros() as usize * size;
-                    free &= free - 1;
-                }
-                word.store(free, Relaxed);
-            }
-            taken += batch;
-            free_blocks.store((available - batch) as u32, Relaxed);
-            if batch == available {
-                partial.remove(slab);
-            }
-        }
-        taken
+    /// Fills the front of `blocks` from a shard's own slabs, and returns how many there were.
+    pub(super) fn take_from_shard(
+        &self,
+        shard: usize,
+        class: Class,
+        blocks: &mut [usize],
+    ) -> usize {
+        take(&mut self.partial_slabs(shard, class).lock(), class.size(), blocks)
+    }
+
+    /// As `take_from_shard`, from the first shard that has more than `kept` partial slabs.
+    pub(super) fn take_from_any_shard(
+        &self,
+        kept: usize,
+        class: Class,
+        blocks: &mut [usize],
+    ) -> usize {
+        let from_shard = |shard| {
+            let mut partial = self.partial_slabs(shard, class).lock();
+            partial.iter().nth(kept).map(|_| take(&mut partial, class.size(), blocks))
+        };
+        (0..SHARDS).find_map(from_shard).unwrap_or(0)
     }
 
     pub(super) fn return_to_slabs(&self, class: Class, mut blocks: &[usize]) {
         let (size, shape) = (class.size(), class.slab_shape());
+        let Some(&first) = blocks.first() else { return };
         let mut emptied = SpanList::EMPTY;
-        let mut partial = self.slabs[class.index()].0.lock();
-        while let Some(&first) = blocks.first() {
-            if Tag::of(first).small_class_in(self.key) != Some(class) {
-                misuse::not_a_live_block(first);
-            }
-            let slab =
-                (first / PAGE - usize::from(record(first).pages_into_slab.load(Relaxed))) * PAGE;
+        let (mut slab, mut shard) = self.slab_of(class, first);
+        let mut partial = self.partial_slabs(shard, class).lock();
+        loop {
             let returned = mark_free(slab, size, shape, blocks);
             blocks = &blocks[returned..];
 
@@ -129,6 +169,14 @@ impl Pool {
                 partial.remove(slab);
                 (slab..slab + shape.bytes).step_by(PAGE).for_each(|page| Tag::NONE.put_on(page));
                 emptied.push_back(slab);
+            }
+
+            let Some(&next) = blocks.first() else { break };
+            let locked = shard;
+            (slab, shard) = self.slab_of(class, next);
+            if shard != locked {
+                drop(partial);
+                partial = self.partial_slabs(shard, class).lock();
             }
         }
         drop(partial);

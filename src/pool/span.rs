@@ -21,7 +21,8 @@ pub(super) struct Record {
     pub(super) handed_out: AtomicBool,
     /// Of a free span, its dirty pages; of a slab, its free blocks.
     pub(super) count: AtomicU32,
-    freed_at: AtomicU32,
+    /// Of a free span, when it was freed; of a slab, its shard.
+    pub(super) stamp: AtomicU32,
     previous: AtomicUsize,
     next: AtomicUsize,
 }
@@ -97,7 +98,7 @@ impl Span {
             state: state_of(first),
             edges: Edges(first.edges.load(Relaxed)),
             dirty: first.count.load(Relaxed) as usize * PAGE,
-            freed_at: first.freed_at.load(Relaxed),
+            freed_at: first.stamp.load(Relaxed),
         }
     }
 
@@ -115,7 +116,7 @@ impl Span {
         }
         first.edges.store(self.edges.0, Relaxed);
         first.count.store((self.dirty / PAGE) as u32, Relaxed);
-        first.freed_at.store(self.freed_at, Relaxed);
+        first.stamp.store(self.freed_at, Relaxed);
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use super::address_map::{self, Tag, record};
 use super::heap::Heap;
 use super::size_class::{Class, PAGE};
 use super::span::{Edges, Span, SpanList, State};
-use crate::os::Extent;
+use crate::os::{Extent, Lock};
 
 /// What a walk over all of a pool's address space found.
 #[derive(Debug, Default)]
@@ -24,8 +24,8 @@ pub(crate) struct Census {
 impl Pool {
     /// Checks the free spans and the partial slabs. Other threads may be using the pool.
     pub(crate) fn validate(&self) {
-        for (class, slabs) in Class::all().zip(&self.slabs) {
-            self.check_partial_slabs(class, &slabs.0.lock());
+        for (shard, class, slabs) in self.slab_lists() {
+            self.check_partial_slabs(shard, class, &slabs.lock());
         }
         check_free_spans(&self.heap.lock());
     }
@@ -34,7 +34,8 @@ impl Pool {
     /// no other call to the pool.
     pub(crate) fn validate_at_rest(&self, reservations: &[Extent]) -> Census {
         let _upkeep_held_off = self.caches.lock();
-        let slabs: Vec<_> = self.slabs.iter().map(|slabs| slabs.0.lock()).collect();
+        let slabs: Vec<_> =
+            self.slab_lists().map(|(shard, class, list)| (shard, class, list.lock())).collect();
         let heap = (0..10_000)
             .find_map(|_| {
                 let heap = Some(self.heap.lock()).filter(|heap| heap.in_transit == 0);
@@ -52,8 +53,9 @@ impl Pool {
             }
         }
         assert_eq!(census.free, check_free_spans(&heap), "free spans against their indexes");
-        let listed = Class::all().zip(&slabs);
-        let listed = listed.flat_map(|(class, list)| self.check_partial_slabs(class, list));
+        let listed = slabs
+            .iter()
+            .flat_map(|(shard, class, list)| self.check_partial_slabs(*shard, *class, list));
         assert_eq!(census.partial_slabs, listed.collect(), "partial slabs against their lists");
         let held = self.sub.ledger().held();
         assert_eq!(held, heap.warm.bytes() + census.taken, "held against warm and taken");
@@ -105,10 +107,17 @@ impl Pool {
         }
     }
 
-    fn check_partial_slabs(&self, class: Class, list: &SpanList) -> BTreeSet<usize> {
+    fn slab_lists(&self) -> impl Iterator<Item = (usize, Class, &Lock<SpanList>)> {
+        self.shards.iter().enumerate().flat_map(|(index, shard)| {
+            Class::all().zip(&shard.0).map(move |(class, list)| (index, class, list))
+        })
+    }
+
+    fn check_partial_slabs(&self, shard: usize, class: Class, list: &SpanList) -> BTreeSet<usize> {
         let mut slabs = BTreeSet::new();
         for slab in list.iter() {
             assert!(slabs.insert(slab), "the list of {class:?} loops at {slab:#x}");
+            assert_eq!(record(slab).stamp.load(Relaxed) as usize, shard, "the shard of {slab:#x}");
             assert_ne!(self.check_slab(class, slab), 0, "the full slab {slab:#x} is listed");
         }
         slabs

@@ -166,7 +166,7 @@ static INSTALLED: OnceLock<ProcessState> = OnceLock::new();
 ///
 /// Dropping the state closes its pools. Handles and blocks stay valid, allocation fails with
 /// [`Cause::Closed`], free memory goes back at once, and the rest as its last block is freed.
-/// Each pool ever made keeps about 16 KiB of control data for the life of the process.
+/// Each pool ever made keeps about 30 KiB of control data for the life of the process.
 pub struct ProcessState(Arc<Registry>);
 
 impl ProcessState {
