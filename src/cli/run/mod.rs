@@ -17,6 +17,7 @@ use std::process::{self, Command};
 use clap::ValueHint;
 use numapool::{CpuSet, NodeSet, NumaAlloc, Topology, workers};
 
+use crate::arguments;
 use crate::failure::Failure;
 use crate::present::{Style, escape};
 use summary::Summary;
@@ -30,7 +31,7 @@ Settings: NUMAPOOL_POLICY (preferred, strict or bind), NUMAPOOL_HUGE_PAGES (on o
 NUMAPOOL_RELEASE_IDLE_MS (a number, or never) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
 pub struct Args {
     /// Run only on the CPUs of these nodes, such as 0,2-3
-    #[arg(long, value_name = "LIST", value_parser = some_nodes)]
+    #[arg(long, value_name = "LIST", value_parser = arguments::some_nodes)]
     node: Option<NodeSet>,
     /// Print each node's peak on stderr when the program has ended
     #[arg(long)]
@@ -39,13 +40,6 @@ pub struct Args {
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
-}
-
-fn some_nodes(text: &str) -> Result<NodeSet, String> {
-    match text.parse::<NodeSet>() {
-        Ok(nodes) if nodes.is_empty() => Err("name at least one node, such as 0".into()),
-        outcome => outcome.map_err(|error| error.to_string()),
-    }
 }
 
 /// Returns only if the program was never tried.
