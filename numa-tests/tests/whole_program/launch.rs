@@ -1,0 +1,110 @@
+//! Turns a scenario into one test for each way in to the heap.
+
+use std::any::type_name_of_val;
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+
+use numa_tests::{HostFile, Machine, Test, program_on_path};
+
+use crate::heap::Heap;
+
+pub const LIBRARY: HostFile = HostFile::new("libnumapool.so", || {
+    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-preload"));
+    // Build scripts watch some of the variables that cargo gives a test, and would run again.
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"CARGO_PKG_") {
+            build.env_remove(name);
+        }
+    }
+    let output = build.stderr(Stdio::inherit()).output().map_err(|error| error.to_string())?;
+    let path = String::from_utf8_lossy(&output.stdout).lines().last().map(PathBuf::from);
+    path.filter(|_| output.status.success()).ok_or("scripts/build-preload failed".into())
+});
+const NUMACTL: HostFile = HostFile::new("numactl", || program_on_path("numactl"));
+
+/// The path that `LD_PRELOAD` gets, since the checkout's may have a space in it.
+const LINK: &str = "/tmp/libnumapool.so";
+const RUN_SCENARIO: &str = "--scenario";
+
+/// Prepares the guest and then starts the scenario, as often as it likes.
+type Setting = Rc<dyn Fn(&Launcher)>;
+
+pub struct Plan {
+    name: String,
+    scenario: fn(Heap),
+    machines: &'static [Machine],
+    setting: Setting,
+    uses_numactl: bool,
+}
+
+#[macro_export]
+macro_rules! plan {
+    ($scenario:path) => {
+        $crate::launch::Plan::new(&$scenario, $scenario)
+    };
+}
+
+impl Plan {
+    pub fn new(item: &impl Sized, scenario: fn(Heap)) -> Self {
+        let name = type_name_of_val(item).split_once("::").unwrap().1.to_owned();
+        let setting = Rc::new(|launcher: &Launcher| launcher.start(&[]));
+        Self { name, scenario, machines: &[Machine::TwoNodes], setting, uses_numactl: false }
+    }
+
+    pub fn on(self, machines: &'static [Machine]) -> Self {
+        Self { machines, ..self }
+    }
+
+    pub fn under(self, label: &str, setting: impl Fn(&Launcher) + 'static) -> Self {
+        Self { name: format!("{}::{label}", self.name), setting: Rc::new(setting), ..self }
+    }
+
+    pub fn under_numactl(self, option: &'static str) -> Self {
+        let start = move |launcher: &Launcher| {
+            launcher.start(&[NUMACTL.path().to_str().unwrap(), option]);
+        };
+        Self { uses_numactl: true, ..self.under("numactl", start) }
+    }
+
+    pub fn into_tests(self) -> [Test; 2] {
+        [Heap::GlobalAlloc, Heap::Preload].map(|heap| {
+            let (launcher, setting) =
+                (Launcher { name: self.name.clone(), heap }, self.setting.clone());
+            let test = Test::guest_only(move || setting(&launcher), self.machines);
+            let test = test.named(format!("{}::{heap:?}", self.name)).with(LIBRARY);
+            if self.uses_numactl { test.with(NUMACTL) } else { test }
+        })
+    }
+}
+
+pub struct Launcher {
+    name: String,
+    heap: Heap,
+}
+
+impl Launcher {
+    /// `prefix` is what `env` takes before the program: variables, and then a wrapper.
+    pub fn start(&self, prefix: &[&str]) {
+        let mut command = Command::new("env");
+        if self.heap == Heap::Preload {
+            let _ = std::os::unix::fs::symlink(LIBRARY.path(), LINK);
+            command.arg(format!("LD_PRELOAD={LINK}"));
+        }
+        command.args(prefix).arg(env::current_exe().unwrap());
+        let status = command.args([RUN_SCENARIO, &self.name, &format!("{:?}", self.heap)]).status();
+        assert!(status.unwrap().success(), "{command:?} failed");
+    }
+}
+
+/// Runs a scenario if this process was started for one.
+pub fn run_if_asked(plans: &[Plan]) -> bool {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let [flag, name, heap] = &arguments[..] else { return false };
+    if flag == RUN_SCENARIO {
+        let plan = plans.iter().find(|plan| plan.name == *name).unwrap();
+        (plan.scenario)(if heap == "Preload" { Heap::Preload } else { Heap::GlobalAlloc });
+    }
+    flag == RUN_SCENARIO
+}
