@@ -165,7 +165,7 @@ impl Spill<'_> {
     }
 
     fn try_others(&self) -> Option<Block> {
-        let mut candidates = self.settings.usable.clone();
+        let mut candidates = self.settings.refuges.clone();
         candidates.remove(self.from.get());
         loop {
             let node = nodes::nearest(&Linux, self.from, &candidates)?;
@@ -187,9 +187,9 @@ impl Spill<'_> {
         let available = |node| nodes::memory(&Linux, NodeId::new(node)).map_or(0, |m| m.available);
         let fits_the_machine = || {
             let spare =
-                self.settings.usable.iter().map(|node| available(node).saturating_sub(32 * MIB));
+                self.settings.refuges.iter().map(|node| available(node).saturating_sub(32 * MIB));
             self.request.size >= VERY_LARGE
-                && self.settings.has_several_nodes()
+                && self.settings.refuges.iter().nth(1).is_some()
                 && spare.sum::<usize>() > self.request.size
         };
         let is_worth_trying =

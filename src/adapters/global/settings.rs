@@ -18,6 +18,8 @@ pub(crate) struct Settings {
     pub(super) idle_delay: Duration,
     /// The nodes that threads may be sent to; never empty.
     pub(super) usable: NodeMask,
+    /// The nodes that requests may spill to: more than the usable ones under `numactl --preferred`.
+    pub(super) refuges: NodeMask,
     /// Under `numactl --interleave`, all placement is left to the kernel.
     pub(super) is_interleaved: bool,
 }
@@ -93,6 +95,13 @@ fn switch(value: &str) -> Option<bool> {
     (is_on || is_one_of(["off", "0", "false", "no"])).then_some(is_on)
 }
 
+/// Keeps those of `nodes` that are in `limit`, unless none is.
+fn narrow(nodes: &mut NodeMask, limit: &NodeMask) {
+    if nodes.iter().any(|node| limit.contains(node)) {
+        nodes.intersect(limit);
+    }
+}
+
 impl Settings {
     /// The first call decides; `policy` is what the program asked for, and the environment wins.
     #[inline]
@@ -107,27 +116,26 @@ impl Settings {
 
     #[cold]
     fn read(policy: Policy) -> Self {
-        let mut usable = nodes::with_memory(&Linux).unwrap_or(NodeMask::EMPTY);
-        let mut is_interleaved = false;
-        if usable.iter().count() > 1 {
-            let inherited = match thread::memory_policy() {
-                Ok(MemoryPolicy::Bind(nodes) | MemoryPolicy::Prefer(nodes)) => Some(nodes),
-                policy => {
-                    is_interleaved = matches!(policy, Ok(MemoryPolicy::Interleave(_)));
-                    None
-                }
-            };
-            for mut allowed in [nodes::in_cpuset(&Linux), inherited].into_iter().flatten() {
-                allowed.intersect(&usable);
-                if !allowed.is_empty() {
-                    usable = allowed;
-                }
+        let mut allowed = nodes::with_memory(&Linux).unwrap_or(NodeMask::EMPTY);
+        let mut inherited = MemoryPolicy::Local;
+        if allowed.iter().count() > 1 {
+            inherited = thread::memory_policy().unwrap_or(inherited);
+            if let Some(cpuset) = nodes::in_cpuset(&Linux) {
+                narrow(&mut allowed, &cpuset);
+            }
+        } else if allowed.is_empty() {
+            allowed.insert(0);
+        }
+        let mut settings = Self::with_defaults(policy, allowed);
+        match inherited {
+            MemoryPolicy::Local => {}
+            MemoryPolicy::Interleave(_) => settings.is_interleaved = true,
+            MemoryPolicy::Prefer(nodes) => narrow(&mut settings.usable, &nodes),
+            MemoryPolicy::Bind(nodes) => {
+                narrow(&mut settings.usable, &nodes);
+                narrow(&mut settings.refuges, &nodes);
             }
         }
-        if usable.is_empty() {
-            usable.insert(0);
-        }
-        let mut settings = Self::with_defaults(policy, usable, is_interleaved);
         process::for_each_variable(&mut |entry| {
             let mut parts = entry.splitn(2, |&byte| byte == b'=');
             let (name, value) =
@@ -139,9 +147,9 @@ impl Settings {
         settings
     }
 
-    fn with_defaults(policy: Policy, usable: NodeMask, is_interleaved: bool) -> Self {
-        let idle_delay = Duration::from_secs(1);
-        Self { policy, huge_pages: true, idle_delay, usable, is_interleaved }
+    fn with_defaults(policy: Policy, usable: NodeMask) -> Self {
+        let (idle_delay, refuges) = (Duration::from_secs(1), usable.clone());
+        Self { policy, huge_pages: true, idle_delay, usable, refuges, is_interleaved: false }
     }
 
     fn apply<'a>(&mut self, name: &'a [u8], value: &'a [u8]) -> Result<(), Mistake<'a>> {
@@ -156,7 +164,7 @@ impl Settings {
     }
 
     pub(super) fn check<'a>(name: &'a [u8], value: &'a [u8]) -> Result<(), impl Display + 'a> {
-        Self::with_defaults(Policy::Preferred, NodeMask::EMPTY, false).apply(name, value)
+        Self::with_defaults(Policy::Preferred, NodeMask::EMPTY).apply(name, value)
     }
 
     #[cfg(numapool_preload)]
