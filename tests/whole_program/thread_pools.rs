@@ -1,10 +1,15 @@
 //! The rayon and tokio builders. Where their memory lands is for `numa-tests` to judge.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use numapool::{ErrorKind, Topology, workers};
 
-use crate::support::usable_node;
+use crate::support::{NUMAPOOL, Running, usable_node};
 
 #[test]
 fn there_is_a_pool_and_a_runtime_for_each_node_sized_from_its_cpus() {
@@ -34,4 +39,26 @@ fn an_unknown_node_is_an_error() {
         numapool::tokio::runtime_on(5000, |it| it).unwrap_err().kind(),
         ErrorKind::UnknownNode
     );
+}
+
+#[test]
+fn the_example_server_answers_from_a_node() {
+    let example = Path::new(NUMAPOOL).with_file_name("examples/tokio_server");
+    assert!(
+        example.exists(),
+        "with --test, first run `cargo build --examples --features rayon,tokio`"
+    );
+    let mut server =
+        Running(Command::new(example).arg("127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap());
+    let banner = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    for _ in 0..3 {
+        let mut client = TcpStream::connect(banner.strip_prefix("listening on ").unwrap()).unwrap();
+        client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        client.write_all(b"one\r\ntwo\n").unwrap();
+        let mut replies = BufReader::new(client).lines().map(Result::unwrap);
+        for word in [": one", ": two"] {
+            let reply = replies.next().unwrap();
+            assert!(reply.starts_with("node ") && reply.ends_with(word), "{reply}");
+        }
+    }
 }

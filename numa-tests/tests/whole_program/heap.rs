@@ -38,10 +38,15 @@ impl Heap {
         }
     }
 
-    pub fn block(self, size: usize) -> Block {
+    pub fn try_block(self, size: usize) -> Option<Block> {
         assert!(size > 0);
         // SAFETY: the size is not zero.
-        Block::new(self, unsafe { self.allocator().alloc(layout(size)) }, size)
+        let start = unsafe { self.allocator().alloc(layout(size)) };
+        (!start.is_null()).then(|| Block::new(self, start, size))
+    }
+
+    pub fn block(self, size: usize) -> Block {
+        self.try_block(size).unwrap_or_else(|| panic!("{size} bytes were refused"))
     }
 
     /// About `bytes` in all, a quarter each in tiny, small, medium and large blocks.

@@ -13,14 +13,19 @@ use crate::plan;
 /// The host's, because busybox's is static.
 const DD: HostFile = HostFile::new("dd", || program_on_path("dd"));
 
+const STRICT: &[&str] = &["NUMAPOOL_POLICY=strict"];
+
 pub fn plans() -> Vec<Plan> {
     vec![
-        plan!(everything_is_on_node_1).under_numactl("--membind=1"),
+        plan!(everything_is_on_node_1).under_numactl(&[], "--membind=1"),
         plan!(everything_is_on_node_1).under("cpuset", |launcher| {
             Cgroup::new("one-node").set("cpuset.mems", "1").enter();
             launcher.start(&[]);
         }),
-        plan!(everything_is_interleaved).under_numactl("--interleave=all"),
+        plan!(everything_is_on_node_1).under_numactl(&[], "--preferred=1"),
+        plan!(a_full_preferred_node_spills).under_numactl(STRICT, "--preferred=1"),
+        plan!(a_full_bound_node_refuses).under_numactl(STRICT, "--membind=1"),
+        plan!(everything_is_interleaved).under_numactl(&[], "--interleave=all"),
     ]
 }
 
@@ -34,6 +39,23 @@ fn everything_is_on_node_1(heap: Heap) {
     for node in [0, 1] {
         sys::run_on_node(node, || written(&mut heap.mixture(8 * MIB))).assert_all_on(1);
     }
+}
+
+/// Node 1 has 256 MiB.
+fn a_full_preferred_node_spills(heap: Heap) {
+    let mut blocks: Vec<_> = (0..300).map(|_| heap.block(MIB)).collect();
+    written(&mut blocks).assert_share_on(1, 50.0);
+    written(&mut [heap.block(300 * MIB)]).assert_all_on(0);
+}
+
+fn a_full_bound_node_refuses(heap: Heap) {
+    let mut blocks = Vec::with_capacity(300);
+    blocks.extend((0..300).map_while(|_| heap.try_block(MIB)));
+    let granted = blocks.len();
+    // The census needs some room of its own.
+    blocks.drain(..granted / 2);
+    assert!((128..256).contains(&granted), "{granted} MiB were granted");
+    written(&mut blocks).assert_all_on(1);
 }
 
 fn everything_is_interleaved(heap: Heap) {

@@ -61,11 +61,11 @@ impl Plan {
         Self { name: format!("{}::{label}", self.name), setting: Rc::new(setting), ..self }
     }
 
-    pub fn under_numactl(self, option: &'static str) -> Self {
+    pub fn under_numactl(self, variables: &'static [&str], option: &'static str) -> Self {
         let start = move |launcher: &Launcher| {
-            launcher.start(&[NUMACTL.path().to_str().unwrap(), option]);
+            launcher.start(&[variables, &[NUMACTL.path().to_str().unwrap(), option]].concat());
         };
-        Self { uses_numactl: true, ..self.under("numactl", start) }
+        Self { uses_numactl: true, ..self.under(&format!("numactl{option}"), start) }
     }
 
     pub fn into_tests(self) -> [Test; 2] {

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use numa_tests::guest::{self, PageCache};
-use numa_tests::{MIB, sys};
+use numa_tests::{MIB, Machine, Test, sys};
 
 use crate::heap::{Heap, written};
 use crate::launch::Plan;
@@ -51,6 +51,16 @@ pub fn plans() -> Vec<Plan> {
             .under("strict", |launcher| launcher.start(&["NUMAPOOL_POLICY=strict"])),
     );
     plans
+}
+
+pub fn tests() -> Vec<Test> {
+    vec![Test::guest_only(glibc_falls_short, &[Machine::TwoNodes])]
+}
+
+/// Shows that it is numapool, and not the guest or the way of counting, that earns the passes.
+fn glibc_falls_short() {
+    let mut blocks = sys::run_on_node(1, || Heap::Preload.mixture(BYTES));
+    sys::run_on_node(0, || written(&mut blocks)).assert_share_on(0, 10.0);
 }
 
 fn after_swapped_frees(heap: Heap) {

@@ -22,6 +22,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut tests: Vec<_> = plans.into_iter().flat_map(launch::Plan::into_tests).collect();
-    tests.extend(inherited::tests().into_iter().chain(thread_pools::tests()));
+    tests.extend(
+        [locality::tests(), inherited::tests(), thread_pools::tests()].into_iter().flatten(),
+    );
     numa_tests::main(tests)
 }
