@@ -5,6 +5,7 @@ use std::env;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
+use std::time::Duration;
 
 use numa_tests::{HostFile, Machine, Test, program_on_path};
 
@@ -73,7 +74,10 @@ impl Plan {
             let (launcher, setting) =
                 (Launcher { name: self.name.clone(), heap }, self.setting.clone());
             let test = Test::guest_only(move || setting(&launcher), self.machines);
-            let test = test.named(format!("{}::{heap:?}", self.name)).with(LIBRARY);
+            let test = test
+                .named(format!("{}::{heap:?}", self.name))
+                .with(LIBRARY)
+                .timeout(Duration::from_secs(240));
             if self.uses_numactl { test.with(NUMACTL) } else { test }
         })
     }

@@ -38,6 +38,8 @@ pub fn plans() -> Vec<Plan> {
         }
     }));
     plans.push(plan!(all_three).under("mbind_denied", |launcher| {
+        // Only a policy on the range would keep the balancer from moving pages to their writer.
+        guest::set("/proc/sys/kernel/numa_balancing", "0");
         // Docker denies move_pages too, but that is the judge here.
         sys::deny_calls(
             &[libc::SYS_mbind, libc::SYS_set_mempolicy, libc::SYS_get_mempolicy],
