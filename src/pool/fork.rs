@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache_list::PARKED;
-use super::{POOL_LIST, Thread, all_pools};
+use super::{POOL_LIST, Pool, Thread, all_pools};
 use crate::os::{self, ForkLock, Lock, process};
 use crate::sub_allocator::{PROCESS_ADMISSIONS, metadata};
 
@@ -21,13 +21,25 @@ pub(super) fn install_handlers() {
     }
 }
 
+impl Pool {
+    fn for_each_lock(&self, mut visit: impl FnMut(&dyn ForkLock)) {
+        visit(&self.caches);
+        self.shards.iter().flat_map(|shard| &shard.0).for_each(|slabs| visit(slabs));
+        visit(&self.heap);
+    }
+
+    /// For a new pool, before other threads can find it. Another library's fork handler may make
+    /// one, and the forking thread passes through every lock, so it must hold these too.
+    pub(super) fn join_fork_under_way(&self) {
+        if os::is_forking() {
+            self.for_each_lock(|lock| lock.hold());
+        }
+    }
+}
+
 /// In lock order, but for the first two, which keep the set of locks from changing.
 fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
-    for pool in all_pools() {
-        visit(&pool.caches);
-        pool.shards.iter().flat_map(|shard| &shard.0).for_each(|slabs| visit(slabs));
-        visit(&pool.heap);
-    }
+    all_pools().for_each(|pool| pool.for_each_lock(&mut visit));
     visit(&PARKED);
     visit(metadata::fork_lock());
     visit(PROCESS_ADMISSIONS.fork_lock());
@@ -37,13 +49,12 @@ unsafe extern "C" fn before_fork() {
     CREATION.hold();
     POOL_LIST.hold();
     for_each_inner_lock(|lock| lock.hold());
-    // SAFETY: those are all the locks there are, and a pool made from here on is this thread's alone.
+    // SAFETY: those are all the locks there are, and a pool made from here on joins the fork.
     unsafe { os::set_forking(true) };
 }
 
 unsafe extern "C" fn after_fork() {
-    // SAFETY: `before_fork` held them all on this thread. The locks of a pool that another
-    // handler made since are free and unseen by other threads, so releasing them does nothing.
+    // SAFETY: `before_fork` and `join_fork_under_way` held them all on this thread.
     unsafe {
         os::set_forking(false);
         for_each_inner_lock(|lock| lock.release());

@@ -177,6 +177,7 @@ impl Pool {
         let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, granule, delay))?;
         let stack = metadata::place(kernel, node, || wrap(pool))?;
         pool.owner.get_or_init(|| top(stack));
+        pool.join_fork_under_way();
         let _list = POOL_LIST.lock();
         pool.older.set(NEWEST_POOL.get());
         NEWEST_POOL.set(Some(pool));
