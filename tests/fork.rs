@@ -1,12 +1,15 @@
 //! Forks at awkward moments. These need a process in which no other test runs.
 #![allow(unsafe_code)]
 
+use std::alloc::Layout;
 use std::cell::Cell;
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
+use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
-use numapool::{Buffer, NodePool, ProcessState};
+use numapool::{Buffer, NodePool, PoolConfig, ProcessState, WhenFull};
 
 const MIB: usize = 1 << 20;
 
@@ -65,4 +68,26 @@ fn a_pool_that_a_fork_handler_makes_is_locked_like_the_others() {
     // The forking thread passes through every lock, so nobody else may have one.
     assert!(!verdict.recv().unwrap(), "another thread took the new pool's lock during the fork");
     assert_eq!(status, 0);
+}
+
+#[test]
+fn a_child_can_wait_though_the_timer_was_asleep_in_the_parent() {
+    let _alone = alone();
+    let config = PoolConfig::new().limit(2 * MIB).when_full(WhenFull::Wait(Duration::MAX));
+    let state = ProcessState::with_config(config).unwrap();
+    let pool = state.local_pool().unwrap();
+    let _filler = Buffer::<u8>::zeroed(pool, 2 * MIB).unwrap();
+    let keep_the_timer_busy = || {
+        let mut future = pin!(pool.allocate_async(Layout::new::<[u8; MIB]>()));
+        (0..10).all(|_| {
+            let is_pending = future.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+            thread::sleep(Duration::from_millis(10));
+            is_pending.is_pending()
+        })
+    };
+
+    assert!(keep_the_timer_busy());
+    // The timer's thread is now asleep, and the child's first thread will get its stack.
+    thread::sleep(Duration::from_millis(20));
+    assert_eq!(status_of_child(keep_the_timer_busy), 0);
 }

@@ -2,11 +2,10 @@
 //! only while some future waits.
 
 use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 use std::{io, process, thread};
-
-use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::sub_allocator::call_user;
 
@@ -22,7 +21,13 @@ struct Timer {
 
 static TIMER: Mutex<Timer> =
     Mutex::new(Timer { alarms: BTreeMap::new(), alarms_set: 0, running_in: None });
+/// Not parking_lot's, whose queues run through the sleepers' own storage: a forked child gives that
+/// to new threads while it is still linked.
 static CHANGED: Condvar = Condvar::new();
+
+fn timer() -> MutexGuard<'static, Timer> {
+    TIMER.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Cancelled when dropped.
 pub(super) struct Alarm((Instant, u64));
@@ -30,7 +35,7 @@ pub(super) struct Alarm((Instant, u64));
 impl Alarm {
     pub(super) fn set(time: Instant, waker: &Waker) -> io::Result<Self> {
         let waker = waker.clone();
-        let mut timer = TIMER.lock();
+        let mut timer = timer();
         if timer.running_in != Some(process::id()) {
             thread::Builder::new().name("numapool-timer".into()).spawn(run)?;
             timer.running_in = Some(process::id());
@@ -46,26 +51,32 @@ impl Alarm {
 impl Drop for Alarm {
     fn drop(&mut self) {
         // Dropped after the unlock, because a waker may own a future that has an alarm.
-        let _waker = TIMER.lock().alarms.remove(&self.0);
+        let _waker = timer().alarms.remove(&self.0);
     }
 }
 
 fn run() {
-    let mut timer = TIMER.lock();
+    let sleep =
+        |timer, length| CHANGED.wait_timeout(timer, length).unwrap_or_else(PoisonError::into_inner);
+    let mut state = timer();
     loop {
-        let Some(earliest) = timer.alarms.first_entry() else {
-            if CHANGED.wait_for(&mut timer, LINGER).timed_out() && timer.alarms.is_empty() {
-                timer.running_in = None;
+        let Some(earliest) = state.alarms.first_entry() else {
+            let (woken, outcome) = sleep(state, LINGER);
+            state = woken;
+            if outcome.timed_out() && state.alarms.is_empty() {
+                state.running_in = None;
                 return;
             }
             continue;
         };
-        let (time, _) = *earliest.key();
-        if time <= Instant::now() {
+        let left = earliest.key().0.saturating_duration_since(Instant::now());
+        if left.is_zero() {
             let waker = earliest.remove();
-            MutexGuard::unlocked(&mut timer, || call_user(|| waker.wake()));
+            drop(state);
+            call_user(|| waker.wake());
+            state = timer();
         } else {
-            CHANGED.wait_until(&mut timer, time);
+            state = sleep(state, left).0;
         }
     }
 }

@@ -2,12 +2,10 @@
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
 
 use super::timer::Alarm;
 use super::wait_queue::Ticket;
@@ -100,16 +98,26 @@ impl<L: Layer> Drop for Wait<'_, L> {
     }
 }
 
-/// A waker for a sleeping thread, which leaves the thread's own park token alone.
+/// A waker for a sleeping thread, which leaves the thread's own park token alone. Not parking_lot's
+/// types, for the same reason as the timer's.
 #[derive(Default)]
 struct Bell {
     has_rung: Mutex<bool>,
     rung: Condvar,
 }
 
+impl Bell {
+    fn sleep(&self, until: Instant) {
+        let has_rung = self.has_rung.lock().unwrap_or_else(PoisonError::into_inner);
+        let left = until.saturating_duration_since(Instant::now());
+        let woken = self.rung.wait_timeout_while(has_rung, left, |has_rung| !*has_rung);
+        *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
+    }
+}
+
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        *self.has_rung.lock() = true;
+        *self.has_rung.lock().unwrap_or_else(PoisonError::into_inner) = true;
         self.rung.notify_one();
     }
 }
@@ -125,9 +133,7 @@ impl<L: Layer> Retry<L> {
                 Break(outcome) => return outcome,
                 Continue(until) => until,
             };
-            let mut has_rung = bell.has_rung.lock();
-            bell.rung.wait_while_until(&mut has_rung, |has_rung| !*has_rung, until);
-            *has_rung = false;
+            bell.sleep(until);
         }
     }
 
