@@ -261,12 +261,14 @@ impl Thread {
         outcome
     }
 
-    /// Past the depth that is tracked, every pool counts as calling.
+    /// Past the depth that is tracked, every pool that can have hooks counts as calling. The global
+    /// allocator's cannot, and must go on serving the hooks of others.
     #[inline]
     pub(crate) fn is_calling_out(&self, pool: &Pool) -> bool {
-        self.call_outs
-            .get(..self.call_out_depth.get() as usize)
-            .is_none_or(|keys| keys.iter().any(|key| key.get() == pool.key.0))
+        self.call_outs.get(..self.call_out_depth.get() as usize).map_or_else(
+            || pool.sub.takes_visitors(),
+            |keys| keys.iter().any(|key| key.get() == pool.key.0),
+        )
     }
 
     /// Called now and then from the slow path. Runs no user's code.

@@ -82,6 +82,12 @@ impl SubAllocator {
         self.placer.policy()
     }
 
+    /// Whether there could ever be visitors.
+    #[inline]
+    pub(crate) fn takes_visitors(&self) -> bool {
+        self.settings.visitors.is_some()
+    }
+
     /// Whether memory comes in regions that visitors see. Fixes the list of visitors.
     pub(crate) fn is_visited(&self) -> bool {
         self.settings.visitors.is_some_and(Visitors::seal)

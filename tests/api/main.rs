@@ -20,5 +20,6 @@ mod scope;
 mod support;
 mod thread_safety;
 mod tracking;
+#[allow(unsafe_code)]
 mod visitors;
 mod workers;

@@ -1,12 +1,13 @@
 //! The hooks that see regions.
 
+use std::alloc::{GlobalAlloc, Layout};
 use std::error::Error;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use numapool::{Cause, ErrorKind, ProcessState};
+use numapool::{Cause, ErrorKind, NumaAlloc, ProcessState};
 
 use crate::support::{Block, KIB, MIB, PATIENT, RegionBook, assert_error, blocks, open, steady};
 
@@ -94,4 +95,28 @@ fn a_visitor_is_too_late_only_after_the_first_allocation() {
     assert_error(offer(), ErrorKind::TooLate, "after the first allocation");
     state.trim();
     assert_error(offer(), ErrorKind::TooLate, "after the first allocation");
+}
+
+#[test]
+fn the_global_allocator_serves_visitors_however_deeply_they_nest() {
+    let chain: Vec<_> = (0..7).map(|_| open(steady())).collect();
+    let served = Arc::new(Mutex::new(Vec::new()));
+    for (index, (state, _)) in chain.iter().enumerate() {
+        let (next, served) = (chain.get(index + 1).map(|&(_, pool)| pool), Arc::clone(&served));
+        let on_alloc = move |_| {
+            let layout = Layout::new::<[u8; 2 * MIB]>();
+            // SAFETY: the size is not zero.
+            let block = unsafe { NumaAlloc::new().alloc(layout) };
+            served.lock().unwrap().push(!block.is_null());
+            if !block.is_null() {
+                // SAFETY: allocated just above, with this layout.
+                unsafe { NumaAlloc::new().dealloc(block, layout) };
+            }
+            drop(next.map(|pool| blocks(pool, 1, 64)));
+            Ok(())
+        };
+        state.add_visitor(on_alloc, |_| {}).unwrap();
+    }
+    drop(blocks(chain[0].1, 1, 64));
+    assert_eq!(*served.lock().unwrap(), [true; 7]);
 }
