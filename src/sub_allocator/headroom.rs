@@ -55,6 +55,8 @@ pub(super) struct Headroom {
 }
 
 impl Headroom {
+    /// Out of line, so that the other policies need no stack for its buffers.
+    #[inline(never)]
     pub(super) fn new(
         kernel: &'static dyn Kernel,
         admissions: &'static Admissions,

@@ -48,8 +48,8 @@ fn cut_on_node(kernel: &dyn Kernel, node: NodeId, layout: Layout) -> Result<NonN
 }
 
 /// Builds a value on `node` for good. It is never dropped. Taking a closure keeps large values off
-/// the stack, which may be tiny.
-#[inline]
+/// the stack, which may be tiny; where one is copied all the same, it is only in this frame.
+#[inline(never)]
 pub(crate) fn place<T>(
     kernel: &dyn Kernel,
     node: NodeId,
