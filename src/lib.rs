@@ -41,7 +41,8 @@ pub use adapters::{NodeGuard, NumaAlloc};
 pub use allocator_api2;
 pub use buffers::{Buffer, Placement};
 pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
-pub use observe::ProcessLimit;
+pub use layers::{MemoryLog, Step, StepGuard, Tensor};
+pub use observe::{PoolStats, ProcessLimit, Snapshot};
 pub use registry::{NodePool, PoolConfig, ProcessState, WhenFull};
 #[doc(no_inline)]
 pub use topology::Topology;

@@ -13,6 +13,7 @@ const LAYERS: &str = "vocabulary os topology sub_allocator pool layers workers r
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
     adapters::c_library::header
+    adapters::c_library::log
     adapters::c_library::malloc
     adapters::c_library::malloc_extras
     adapters::c_library::operators
@@ -22,10 +23,13 @@ const MAY_USE_UNSAFE: &str = "
     buffers::typed
     cli::run::supervise
     layers::buffer_pool
+    layers::log::layer
+    layers::log::system
     layers::pressure
     layers::retry
     layers::scope
     layers::tracking
+    os::descriptor
     os::kernel
     os::linux
     os::lock
@@ -44,6 +48,7 @@ const MAY_USE_UNSAFE: &str = "
     pool::thread
     pool::thread_slot
     registry::node_pool
+    sub_allocator::board
     sub_allocator::metadata
     sub_allocator::placement
     sub_allocator::regions

@@ -1,7 +1,8 @@
-//! Wrappers round an allocator: tracking, pressure, retry, scopes and fixed-size buffers.
+//! Wrappers round an allocator: tracking, the memory log, pressure, retry, scopes and fixed-size buffers.
 
 #[allow(unsafe_code)]
 mod buffer_pool;
+pub(crate) mod log;
 #[allow(unsafe_code)]
 mod pressure;
 #[allow(unsafe_code)]
@@ -24,6 +25,8 @@ mod sync {
 }
 
 pub use buffer_pool::{BufferPool, PooledBuffer};
+pub(crate) use log::Logging;
+pub use log::{MemoryLog, Step, StepGuard, Tensor};
 pub(crate) use pressure::{Callbacks, Watch, Watermarks};
 pub(crate) use retry::Retry;
 pub use scope::{Scope, ScopeBytes, ScopeStats};

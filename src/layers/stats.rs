@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::pool::{BALANCE_BOUND, Pool, Totals};
-use crate::sub_allocator::raise;
+use crate::sub_allocator::{Counters, raise};
 use crate::vocabulary::{AllocError, Cause, NodeId, PoolFigures, Refusal};
 
 /// One node's watermarks and counters at one moment.
@@ -38,13 +38,57 @@ impl Stats {
         let at_least = Totals { freed_bytes: pool.totals().0.freed_bytes, ..totals }.live();
         let (published, slack) = (counters.published_live.load(Relaxed), threads * BALANCE_BOUND);
         let nearest = at_least.max(published - slack as isize);
-        let held = counters.held.load(Relaxed);
+        totals.share(counters);
+        let held = pool.sub_allocator().ledger().held();
         let live = (nearest.max(0) as usize).min(held);
         raise(&counters.peak, live);
+        let limit = pool.sub_allocator().ledger().limit();
+        Self::from_parts(counters, pool.node(), limit, totals, [live, held])
+    }
+
+    /// What another process's counters say. Live bytes lack what threads have not published.
+    pub(crate) fn from_outside(counters: &Counters, node: NodeId) -> Self {
+        let held = counters.held.load(Relaxed);
+        let live = (counters.published_live.load(Relaxed).max(0) as usize).min(held);
+        Self::from_parts(counters, node, counters.limit(), Totals::shared(counters), [live, held])
+    }
+
+    /// For a closed pool, whose watermarks and limit no longer bear on the node.
+    pub(crate) fn without_history(self) -> Self {
+        Self { peak: self.live, held_peak: self.held, limit: Some(self.held), ..self }
+    }
+
+    /// Two pools of one node as one. The peaks may have come at different times.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self {
+            node: self.node,
+            limit: self.limit.zip(other.limit).map(|(a, b)| a.saturating_add(b)),
+            live: self.live.saturating_add(other.live),
+            peak: self.peak.saturating_add(other.peak),
+            held: self.held.saturating_add(other.held),
+            held_peak: self.held_peak.saturating_add(other.held_peak),
+            largest_block: self.largest_block.max(other.largest_block),
+            totals: self.totals.plus(other.totals),
+            failures: self.failures.saturating_add(other.failures),
+            waiters: self.waiters.saturating_add(other.waiters),
+            waits: self.waits.saturating_add(other.waits),
+            wait_nanos: self.wait_nanos.saturating_add(other.wait_nanos),
+            spills_out: self.spills_out.saturating_add(other.spills_out),
+            spills_in: self.spills_in.saturating_add(other.spills_in),
+        }
+    }
+
+    fn from_parts(
+        counters: &Counters,
+        node: NodeId,
+        limit: Option<usize>,
+        totals: Totals,
+        [live, held]: [usize; 2],
+    ) -> Self {
         let held_peak = counters.held_peak.load(Relaxed).max(held);
         Self {
-            node: pool.node(),
-            limit: pool.sub_allocator().ledger().limit(),
+            node,
+            limit,
             live,
             peak: counters.peak.load(Relaxed).clamp(live, held_peak),
             held,
@@ -172,5 +216,7 @@ pub(crate) fn explain(
         }
     }
     let figures = PoolFigures { node, limit, live, held, largest_free: pool.largest_free() };
-    AllocError::in_pool(refusal, size, figures, waited)
+    let error = AllocError::in_pool(refusal, size, figures, waited);
+    super::log::failure(pool, &error);
+    error
 }

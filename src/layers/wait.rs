@@ -92,7 +92,8 @@ impl<'a, L: Layer> Wait<'a, L> {
 
 impl<L: Layer> Drop for Wait<'_, L> {
     fn drop(&mut self) {
-        self.count_time();
+        let waited = self.count_time() - self.started;
+        super::log::wait(self.retry.pool(), self.request.size, waited);
         self.retry.pool().counters().waiters.fetch_sub(1, Relaxed);
         self.retry.queue.leave(self.ticket);
     }

@@ -3,5 +3,9 @@
 mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod outside;
+mod series;
+mod snapshot;
 
 pub use limits::ProcessLimit;
+pub use snapshot::{PoolStats, Snapshot};

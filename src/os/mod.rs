@@ -3,6 +3,8 @@
 pub(crate) mod cgroup;
 #[cfg(test)]
 mod cgroup_tests;
+#[allow(unsafe_code)]
+mod descriptor;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(fuzzing, allow(dead_code))]
 #[allow(unsafe_code)]
@@ -23,6 +25,7 @@ pub(crate) mod text;
 #[allow(unsafe_code)]
 pub(crate) mod thread;
 
+pub(crate) use descriptor::Descriptor;
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
 pub(crate) use linux::{Linux, page_nodes};
 pub(crate) use lock::{ForkLock, Lock, is_forking, set_forking};

@@ -55,6 +55,11 @@ impl LiveBlock {
     }
 
     #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.address
+    }
+
+    #[inline]
     pub(crate) fn is_small(&self) -> bool {
         self.class.is_some_and(Class::is_small)
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::cache_list::PARKED;
 use super::{POOL_LIST, Pool, Thread, all_pools};
 use crate::os::{self, ForkLock, Lock, process};
-use crate::sub_allocator::{PROCESS_ADMISSIONS, metadata};
+use crate::sub_allocator::{PROCESS_ADMISSIONS, board, metadata};
 
 /// For callers that must create at most one pool for a purpose and cannot use another kind of lock.
 pub(crate) static CREATION: Lock<()> = Lock::new(());
@@ -42,6 +42,7 @@ fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
     all_pools().for_each(|pool| pool.for_each_lock(&mut visit));
     visit(&PARKED);
     visit(metadata::fork_lock());
+    visit(board::fork_lock());
     visit(PROCESS_ADMISSIONS.fork_lock());
 }
 
@@ -51,9 +52,11 @@ unsafe extern "C" fn before_fork() {
     for_each_inner_lock(|lock| lock.hold());
     // SAFETY: those are all the locks there are, and a pool made from here on joins the fork.
     unsafe { os::set_forking(true) };
+    board::before_fork();
 }
 
 unsafe extern "C" fn after_fork() {
+    board::after_fork();
     // SAFETY: `before_fork` and `join_fork_under_way` held them all on this thread.
     unsafe {
         os::set_forking(false);
@@ -66,7 +69,10 @@ unsafe extern "C" fn after_fork() {
 /// The other threads are gone, perhaps from the middle of a call, so their caches are abandoned.
 unsafe extern "C" fn in_child() {
     // SAFETY: the child's one thread is the one that ran `before_fork`.
-    unsafe { after_fork() };
+    unsafe {
+        board::in_child();
+        after_fork();
+    }
     PROCESS_ADMISSIONS.forget_bookings();
     for pool in all_pools() {
         let own = Thread::current().existing_cache_of(pool);

@@ -8,7 +8,7 @@
 //! 3. one pool's list of caches
 //! 4. that pool's lists of slabs, by shard and then by class
 //! 5. that pool's heap
-//! 6. parked caches, metadata, admissions
+//! 6. parked caches, metadata, the board, admissions
 //!
 //! A thread inside its cache takes only 4 and 5. Users' code runs with no lock held.
 
@@ -65,7 +65,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 pub(crate) use address_map::Key;
-#[cfg(numapool_preload)]
 pub(crate) use address_map::owner;
 pub(crate) use blocks::LiveBlock;
 pub(crate) use cache::Entered;
@@ -80,7 +79,7 @@ pub(crate) use tally::{BALANCE_BOUND, Totals, publish};
 pub(crate) use thread::Thread;
 
 use crate::os::{Lock, StaticRef, process};
-use crate::sub_allocator::{Counters, SubAllocator, SubAllocatorSettings, metadata};
+use crate::sub_allocator::{Counters, PoolKind, SubAllocator, SubAllocatorSettings, metadata};
 use crate::vocabulary::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
 use heap::Heap;
@@ -112,7 +111,7 @@ pub(crate) struct Pool {
 static NEWEST_POOL: StaticRef<Pool> = StaticRef::empty();
 static POOL_LIST: Lock<()> = Lock::new(());
 
-fn all_pools() -> impl Iterator<Item = &'static Pool> {
+pub(crate) fn all_pools() -> impl Iterator<Item = &'static Pool> {
     std::iter::successors(NEWEST_POOL.get(), |pool| pool.older.get())
 }
 
@@ -202,6 +201,11 @@ impl Pool {
     #[inline]
     pub(crate) fn counters(&self) -> &'static Counters {
         self.sub.ledger().counters()
+    }
+
+    /// Makes the pool known to the log and to readers of its counters.
+    pub(crate) fn identify(&self, kind: PoolKind) {
+        self.counters().identify(kind, self.node(), self.sub.ledger().limit());
     }
 
     #[inline]

@@ -56,6 +56,7 @@ impl Pool {
     /// From now on allocation fails, and memory goes back to the kernel as soon as it is free.
     pub(crate) fn close(&self) {
         self.closed.store(true, Relaxed);
+        self.counters().mark_closed();
         self.trim();
     }
 
@@ -90,6 +91,9 @@ pub(super) fn sweep(thread: &Thread, now: u64) {
     static LAST_SWEEP: AtomicU64 = AtomicU64::new(0);
     let is_due = |last: u64| (now >= last + UPKEEP_MILLIS).then_some(now);
     if LAST_SWEEP.try_update(Relaxed, Relaxed, is_due).is_ok() {
+        for pool in all_pools().filter(|pool| !pool.is_closed()) {
+            pool.totals().0.share(pool.counters());
+        }
         all_pools()
             .filter(|pool| pool.takes_upkeep())
             .for_each(|pool| pool.decay(thread, now as u32));

@@ -134,7 +134,28 @@ impl Totals {
         }
     }
 
-    pub(super) fn plus(self, other: Self) -> Self {
+    /// Leaves a pool's totals where other processes can read them.
+    pub(crate) fn share(&self, counters: &Counters) {
+        let Self { allocated_bytes, freed_bytes, allocations, frees, remote_frees } = *self;
+        let totals = [allocated_bytes, freed_bytes, allocations, frees, remote_frees];
+        for (sum, total) in counters.sums.iter().zip(totals) {
+            sum.fetch_max(total, Relaxed);
+        }
+    }
+
+    /// The most that can be known from the counters alone.
+    pub(crate) fn shared(counters: &Counters) -> Self {
+        let (sums, retired) = (&counters.sums, Self::retired(counters));
+        Self {
+            allocated_bytes: sums[0].load(Relaxed).max(retired.allocated_bytes),
+            freed_bytes: sums[1].load(Relaxed).max(retired.freed_bytes),
+            allocations: sums[2].load(Relaxed).max(retired.allocations),
+            frees: sums[3].load(Relaxed).max(retired.frees),
+            remote_frees: sums[4].load(Relaxed).max(retired.remote_frees),
+        }
+    }
+
+    pub(crate) fn plus(self, other: Self) -> Self {
         Self {
             allocated_bytes: self.allocated_bytes.wrapping_add(other.allocated_bytes),
             freed_bytes: self.freed_bytes.wrapping_add(other.freed_bytes),

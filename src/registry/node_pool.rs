@@ -8,11 +8,11 @@ use std::sync::atomic::AtomicU64;
 
 use super::WhenFull;
 use super::state::Registry;
-use crate::layers::{self, Retry, Stats, Tracking, Watch};
+use crate::layers::{self, Logging, Retry, Stats, Tracking, Watch};
 use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request};
 use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
 
-pub(super) type Stack = Retry<Watch<Tracking<&'static Pool>>>;
+pub(super) type Stack = Retry<Watch<Logging<Tracking<&'static Pool>>>>;
 
 /// What a handle points to. It outlives its `ProcessState`.
 pub(super) struct Entry {

@@ -9,11 +9,12 @@ use parking_lot::{Mutex, RwLock};
 
 use super::node_pool::Entry;
 use super::{NodePool, PoolConfig};
-use crate::layers::{Callbacks, Retry, Stats, Tracking, Watch};
+use crate::layers::{Callbacks, Logging, Retry, Stats, Tracking, Watch, log};
 use crate::os::{Kernel, Linux, nodes};
 use crate::pool::{Pool, Thread};
 use crate::sub_allocator::{
-    Admissions, Ledger, PROCESS_ADMISSIONS, SubAllocatorSettings, Visitor, Visitors, system_failure,
+    Admissions, Ledger, PROCESS_ADMISSIONS, PoolKind, SubAllocatorSettings, Visitor, Visitors,
+    system_failure,
 };
 use crate::topology::Topology;
 use crate::vocabulary::{Amount, Cause, Error, ErrorKind, NodeId, Pressure, Refusal, Region};
@@ -89,6 +90,8 @@ impl Registry {
             (Err(errno), Some(Amount::Share(_))) => return Err(system_failure(errno)),
             (bytes, _) => bytes.unwrap_or(usize::MAX),
         };
+        // Counters are shared memory, which only the fork handlers keep from a child.
+        Pool::prepare_process();
         let ledger =
             slot.ledger.get().copied().map_or_else(|| Ledger::new(self.kernel, None), Ok)?;
         let ledger = slot.ledger.get_or_init(|| ledger);
@@ -107,7 +110,9 @@ impl Registry {
             let sub = pool.sub_allocator();
             let capacity = sub.largest_request().min(sub.cgroup_limit().unwrap_or(node_bytes));
             let marks = config.watermarks_for(capacity.min(node_bytes));
-            let stack = Retry::new(Watch::new(Tracking(pool), &self.hooks.callbacks, marks));
+            pool.identify(PoolKind::Registry);
+            let stack =
+                Retry::new(Watch::new(Logging(Tracking(pool)), &self.hooks.callbacks, marks));
             Entry { stack, registry: Arc::downgrade(self), last_spill: AtomicU64::new(0) }
         };
         let entry = Pool::create_within(settings, config.idle_delay, wrap, |entry| &entry.stack)?;
@@ -178,6 +183,7 @@ impl ProcessState {
     /// A registry for this machine in which every node's pool has these settings, unless it is
     /// [configured](Self::configure) otherwise.
     pub fn with_config(config: PoolConfig) -> Result<Self, Error> {
+        log::start_from_environment();
         Self::over(&Linux, &PROCESS_ADMISSIONS, Topology::detect()?, config)
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{NodePool, WhenFull};
-use crate::layers::explain;
+use crate::layers::{explain, log};
 use crate::os::process::coarse_millis;
 use crate::pool::{Block, Effort, Layer, Request, SMALL_MAX, Thread};
 use crate::vocabulary::{AllocError, Cause};
@@ -90,6 +90,7 @@ impl NodePool {
             let block = neighbour.stack().allocate(thread, request).ok()?;
             self.pool().counters().spills_out.fetch_add(1, Relaxed);
             neighbour.pool().counters().spills_in.fetch_add(1, Relaxed);
+            log::spill(self.pool(), neighbour.pool(), request.size);
             Some(block)
         })
     }

@@ -1,20 +1,33 @@
 //! A node's limit, and the exact count of committed bytes that is held to it.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Counters, metadata, raise};
-use crate::os::Kernel;
+use super::{Counters, board, metadata, raise};
+use crate::os::{Extent, Kernel, StaticRef};
 use crate::vocabulary::{Cause, Refusal};
+
+/// Is told the address and size of memory that was committed (`true`) or given back.
+pub(crate) type RegionWatcher = fn(&Counters, usize, usize, bool);
+
+static WATCHER: StaticRef<RegionWatcher> = StaticRef::empty();
+
+pub(crate) fn watch_regions(watcher: &'static RegionWatcher) {
+    WATCHER.set(Some(watcher));
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ledger {
     limit: Option<usize>,
+    /// The counters only mirror this, because the child of a raw `clone` goes on sharing them.
+    held: &'static AtomicUsize,
     counters: &'static Counters,
 }
 
 impl Ledger {
     pub(crate) fn new(kernel: &dyn Kernel, limit: Option<usize>) -> Result<Self, Refusal> {
-        Ok(Self { limit, counters: metadata::new_counters(kernel)? })
+        let (held, private) = metadata::new_counters(kernel)?;
+        Ok(Self { limit, held, counters: board::new_row().unwrap_or(private) })
     }
 
     pub(crate) fn with_limit(self, limit: Option<usize>) -> Self {
@@ -31,7 +44,7 @@ impl Ledger {
     }
 
     pub(crate) fn held(&self) -> usize {
-        self.counters.held.load(Relaxed)
+        self.held.load(Relaxed)
     }
 
     pub(crate) fn room(&self) -> usize {
@@ -42,7 +55,8 @@ impl Ledger {
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), Cause> {
         let limit = self.limit.unwrap_or(usize::MAX);
         let within_limit = |held: usize| held.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.counters.held.try_update(Relaxed, Relaxed, within_limit).or(Err(Cause::Limit))?;
+        self.held.try_update(Relaxed, Relaxed, within_limit).or(Err(Cause::Limit))?;
+        self.counters.held.fetch_add(bytes, Relaxed);
         Ok(())
     }
 
@@ -53,6 +67,13 @@ impl Ledger {
 
     pub(crate) fn credit(&self, bytes: usize) {
         self.counters.held.fetch_sub(bytes, Relaxed);
+        self.held.fetch_sub(bytes, Relaxed);
+    }
+
+    pub(super) fn announce(&self, region: Extent, is_growth: bool) {
+        if let Some(watcher) = WATCHER.get() {
+            watcher(self.counters, region.start, region.len, is_growth);
+        }
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -3,6 +3,7 @@
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicUsize;
 
 use super::{Counters, refusal_from};
 use crate::os::{Access, Binding, Existing, Extent, ForkLock, Kernel, Lock, MAX_NODES};
@@ -73,8 +74,12 @@ pub(crate) fn words<const N: usize>(
     Ok(unsafe { words.cast().as_mut() })
 }
 
-pub(super) fn new_counters(kernel: &dyn Kernel) -> Result<&'static Counters, Refusal> {
-    let counters = cut(&mut CHUNKS.lock().counters, kernel, None, Layout::new::<Counters>())?;
-    // SAFETY: `Counters` is only atomic integers, valid as zeros, and the mapping is permanent.
+/// A word and counters, all zero, that no other process can see.
+pub(super) fn new_counters(
+    kernel: &dyn Kernel,
+) -> Result<&'static (AtomicUsize, Counters), Refusal> {
+    let layout = Layout::new::<(AtomicUsize, Counters)>();
+    let counters = cut(&mut CHUNKS.lock().counters, kernel, None, layout)?;
+    // SAFETY: both are only atomic integers, valid as zeros, and the mapping is permanent.
     Ok(unsafe { counters.cast().as_ref() })
 }

@@ -2,6 +2,8 @@
 //!
 //! Nothing here allocates or unwinds.
 
+#[allow(unsafe_code)]
+pub(crate) mod board;
 mod counters;
 mod headroom;
 #[cfg(test)]
@@ -15,9 +17,9 @@ mod placement;
 mod regions;
 mod visitors;
 
-pub(crate) use counters::{Counters, raise};
+pub(crate) use counters::{Counters, PoolKind, raise};
 pub(crate) use headroom::{Admissions, PROCESS_ADMISSIONS};
-pub(crate) use ledger::Ledger;
+pub(crate) use ledger::{Ledger, RegionWatcher, watch_regions};
 pub(crate) use regions::{HUGE_PAGE, SubAllocator, SubAllocatorSettings};
 pub(crate) use visitors::{Visitor, Visitors, call_user};
 

@@ -199,6 +199,7 @@ impl SubAllocator {
             });
         if outcome.is_ok() {
             self.ledger().confirm();
+            self.ledger().announce(extent, true);
         } else {
             // SAFETY: the extent is the caller's, and was never handed on.
             let _ = unsafe { self.kernel().discard(extent) };
@@ -264,6 +265,7 @@ impl SubAllocator {
         let is_gone = discarded || visitors.is_some();
         if is_gone {
             self.ledger().credit(extent.len);
+            self.ledger().announce(extent, false);
         }
         is_gone
     }

@@ -4,6 +4,8 @@
 #[allow(unsafe_code)]
 mod header;
 #[allow(unsafe_code)]
+mod log;
+#[allow(unsafe_code)]
 mod malloc;
 #[allow(unsafe_code)]
 mod malloc_extras;

@@ -1,13 +1,13 @@
 //! The global allocator's pools. Each is made on first use, so an unused node costs nothing.
 
 use super::settings::Settings;
-use crate::layers::Tracking;
+use crate::layers::{Logging, Tracking};
 use crate::os::{Linux, MAX_NODES, StaticRef};
 use crate::pool::{Block, CREATION, Effort, Layer, LiveBlock, Pool, Request, Thread};
-use crate::sub_allocator::{Ledger, PROCESS_ADMISSIONS, SubAllocatorSettings};
+use crate::sub_allocator::{Ledger, PROCESS_ADMISSIONS, PoolKind, SubAllocatorSettings};
 use crate::vocabulary::{Cause, NodeId, Policy, Refusal};
 
-pub(crate) type Stack = Tracking<&'static Pool>;
+pub(crate) type Stack = Logging<Tracking<&'static Pool>>;
 
 static BY_NODE: [StaticRef<Stack>; MAX_NODES] = [const { StaticRef::empty() }; _];
 static UNPLACED: StaticRef<Unplaced> = StaticRef::empty();
@@ -54,7 +54,7 @@ fn create<L: Layer>(
     settings: &Settings,
     node: NodeId,
     policy: Option<Policy>,
-    wrap: impl FnOnce(&'static Pool) -> L,
+    wrap: impl FnOnce(Stack) -> L,
 ) -> Result<&'static L, Refusal> {
     Pool::prepare_process();
     let _creating = CREATION.lock();
@@ -72,6 +72,10 @@ fn create<L: Layer>(
         ledger: Ledger::new(&Linux, None)?,
         visitors: None,
     };
+    let wrap = |pool: &'static Pool| {
+        pool.identify(policy.map_or(PoolKind::Unplaced, |_| PoolKind::Global));
+        wrap(Logging(Tracking(pool)))
+    };
     Pool::create(parts, settings.idle_delay, wrap).inspect(|&made| slot.set(Some(made)))
 }
 
@@ -83,7 +87,7 @@ pub(crate) fn existing(node: NodeId) -> Option<&'static Stack> {
 #[inline]
 pub(crate) fn on_node(settings: &Settings, node: NodeId) -> Result<&'static Stack, Refusal> {
     let slot = BY_NODE.get(node.get() as usize).ok_or(Cause::Placement)?;
-    slot.get().map_or_else(|| create(slot, settings, node, Some(settings.policy), Tracking), Ok)
+    slot.get().map_or_else(|| create(slot, settings, node, Some(settings.policy), |it| it), Ok)
 }
 
 pub(super) fn unplaced(settings: &Settings) -> Result<&'static Unplaced, Refusal> {
@@ -93,10 +97,7 @@ pub(super) fn unplaced(settings: &Settings) -> Result<&'static Unplaced, Refusal
     // Only the pool's records are on this node.
     let node = NodeId::new(settings.usable.iter().next().unwrap_or(0));
     let keeps_pages_fresh = !settings.is_interleaved;
-    create(&UNPLACED, settings, node, None, |pool| Unplaced {
-        stack: Tracking(pool),
-        keeps_pages_fresh,
-    })
+    create(&UNPLACED, settings, node, None, |stack| Unplaced { stack, keeps_pages_fresh })
 }
 
 /// The nodes' pools that exist, in order of node.

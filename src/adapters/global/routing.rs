@@ -4,9 +4,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64};
+use std::time::Duration;
 
 use super::pools;
 use super::settings::Settings;
+use crate::layers::{explain, log};
 use crate::os::{self, Linux, MAX_NODES, nodes, process};
 use crate::pool::{Block, Effort, Layer, Pool, Request, SMALL_MAX, Thread};
 use crate::vocabulary::{Cause, MIB, NodeId, Refusal};
@@ -80,13 +82,13 @@ fn may_run_on_one_node_only() -> bool {
 pub(super) fn allocate(settings: &Settings, thread: &Thread, request: Request) -> Option<Block> {
     let Some(node) = target(settings, thread) else {
         let unplaced = pools::unplaced(settings).ok()?;
-        let block = count_failure(unplaced.pool(), unplaced.allocate(thread, request).ok());
+        let block = count_failure(unplaced.pool(), request, unplaced.allocate(thread, request));
         thread.set_default_pool(unplaced.pool());
         return block;
     };
     if is_left_to_first_touch(settings, thread, request.size) {
         let unplaced = pools::unplaced(settings).ok()?;
-        return count_failure(unplaced.pool(), unplaced.allocate(thread, request).ok());
+        return count_failure(unplaced.pool(), request, unplaced.allocate(thread, request));
     }
     let home = thread.last_home();
     let is_hopeless = request.size <= SMALL_MAX && Spill::is_recent(node);
@@ -106,11 +108,8 @@ pub(super) fn allocate(settings: &Settings, thread: &Thread, request: Request) -
 }
 
 #[inline]
-fn count_failure(pool: &Pool, block: Option<Block>) -> Option<Block> {
-    if block.is_none() {
-        pool.counters().failures.fetch_add(1, Relaxed);
-    }
-    block
+fn count_failure(pool: &Pool, request: Request, outcome: Result<Block, Refusal>) -> Option<Block> {
+    outcome.map_err(|refusal| explain(pool, refusal, request.size, Duration::ZERO)).ok()
 }
 
 /// When each node last refused a small request, in coarse milliseconds.
@@ -144,7 +143,9 @@ impl Spill<'_> {
             self.try_others().or_else(|| self.try_unplaced(refusal.cause))
         };
         match pools::existing(self.from) {
-            Some(origin) => count_failure(origin.pool(), block),
+            Some(origin) => {
+                count_failure(origin.pool(), self.request, block.ok_or(refusal.cause.into()))
+            }
             None => block,
         }
     }
@@ -160,6 +161,7 @@ impl Spill<'_> {
         {
             origin.counters().spills_out.fetch_add(1, Relaxed);
             stack.pool().counters().spills_in.fetch_add(1, Relaxed);
+            log::spill(origin, stack.pool(), self.request.size);
         }
         Some(block)
     }

@@ -57,6 +57,9 @@ const VARIABLES: &[Variable] = &[
             delay.map(|delay| settings.idle_delay = delay)
         },
     },
+    // These two hold for every pool, so the layers that use them read them.
+    Variable { name: "LOG", expected: "a path", apply: |_, _| Some(()) },
+    Variable { name: "STAT", expected: "on or off", apply: |_, value| switch(value).map(drop) },
     // These two belong to `numapool run`, whose programs inherit them.
     Variable { name: "LIBRARY", expected: "a path", apply: |_, _| Some(()) },
     Variable { name: "SUMMARY_FILE", expected: "a path", apply: |_, _| Some(()) },
@@ -109,8 +112,14 @@ impl Settings {
         static SETTINGS: OnceLock<Settings> = OnceLock::new();
         SETTINGS.get().unwrap_or_else(|| {
             // Under a lock that `fork` takes, so that no child inherits a half-made value.
-            let _creating = CREATION.lock();
-            SETTINGS.get_or_init(|| Self::read(policy))
+            let creating = CREATION.lock();
+            let settings = SETTINGS.get_or_init(|| Self::read(policy));
+            drop(creating);
+            // The loader may make the first call to `malloc`, too early to start a thread.
+            if cfg!(not(numapool_preload)) {
+                crate::layers::log::start_from_environment();
+            }
+            settings
         })
     }
 

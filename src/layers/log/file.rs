@@ -1,0 +1,126 @@
+//! The log's file, which holds only whole lines whatever happens to a write.
+
+use std::fmt::Write;
+
+use super::system;
+use crate::os::text::StackText;
+use crate::os::{Descriptor, Errno, process};
+
+pub(super) struct LogFile {
+    file: Descriptor,
+    /// For opening it again after the program has closed all descriptors.
+    absolute_path: StackText,
+    is_regular: bool,
+    len: u64,
+}
+
+fn c_path(path: &[u8]) -> Result<StackText, Errno> {
+    let mut text = StackText::new();
+    if path.contains(&0) { Err(Errno::EINVAL) } else { text.push(path).map(|()| text) }
+}
+
+impl LogFile {
+    /// Fails with `EBUSY` if it is another process's log, and `EEXIST` if contents would be lost.
+    fn open(path: &StackText, may_replace: bool) -> Result<Self, Errno> {
+        let file = Descriptor::create(path.as_c_str())?;
+        if !file.claim() {
+            return Err(Errno::EBUSY);
+        }
+        let len = file.regular_len();
+        if let Some(len) = len {
+            if len > 0 && !may_replace {
+                return Err(Errno::EEXIST);
+            }
+            file.keep_to_owner()?;
+            file.set_len(0)?;
+        }
+        let link = StackText::format(format_args!("/proc/self/fd/{}", file.number()))?;
+        let resolved = system::read_link(link.as_c_str(), &mut [0; 1024]).map(c_path);
+        let absolute_path = resolved.and_then(Result::ok).unwrap_or_else(|| path.clone());
+        Ok(Self { file, absolute_path, is_regular: len.is_some(), len: 0 })
+    }
+
+    pub(super) fn replace(path: &[u8]) -> Result<Self, Errno> {
+        Self::open(&c_path(path)?, true)
+    }
+
+    /// Child processes inherit the variable, so no log is ever replaced: the process's id is added
+    /// to a name that is taken.
+    pub(super) fn beside_others(path: &[u8]) -> Result<Self, Errno> {
+        let mut path = c_path(path)?;
+        let obstacle = match Self::open(&path, false) {
+            Err(errno @ (Errno::EBUSY | Errno::EEXIST))
+                if !path.as_bytes().starts_with(b"/dev/") =>
+            {
+                errno
+            }
+            outcome => return outcome,
+        };
+        write!(path, ".{}", std::process::id()).or(Err(Errno::ENAMETOOLONG))?;
+        let stem = path.as_bytes().len();
+        for attempt in 2..100 {
+            match Self::open(&path, false) {
+                Err(Errno::EBUSY | Errno::EEXIST) => path.truncate(stem),
+                Ok(file) if obstacle == Errno::EEXIST => {
+                    let path = path.as_bytes().escape_ascii();
+                    process::warn(format_args!("NUMAPOOL_LOG's file exists; logging to {path}"));
+                    return Ok(file);
+                }
+                outcome => return outcome,
+            }
+            write!(path, ".{attempt}").or(Err(Errno::ENAMETOOLONG))?;
+        }
+        Err(Errno::EEXIST)
+    }
+
+    fn intact_file(&mut self) -> Result<&Descriptor, Errno> {
+        if !self.file.is_intact() {
+            let again = Descriptor::create(self.absolute_path.as_c_str())?;
+            if !again.is_same_file(&self.file) {
+                return Err(Errno::EBADF);
+            }
+            again.claim();
+            // The old number is not ours to close, and may now be the new descriptor's.
+            std::mem::forget(std::mem::replace(&mut self.file, again));
+        }
+        Ok(&self.file)
+    }
+
+    /// Adds whole lines. After an error, says how many bytes of them are in the file.
+    pub(super) fn append(&mut self, lines: &[u8]) -> Result<(), (usize, Errno)> {
+        let (start, mut written) = (self.len, 0);
+        let file = self.intact_file().map_err(|errno| (0, errno))?;
+        while written < lines.len() {
+            let errno = match file.write_at(&lines[written..], start + written as u64) {
+                Err(Errno::EINTR) => continue,
+                Ok(0) => Errno::EIO,
+                Ok(more) => {
+                    written += more;
+                    continue;
+                }
+                Err(errno) => errno,
+            };
+            let kept = lines[..written].iter().rposition(|&it| it == b'\n').map_or(0, |at| at + 1);
+            let _ = file.set_len(start + kept as u64);
+            self.len += kept as u64;
+            return Err((kept, errno));
+        }
+        self.len += written as u64;
+        Ok(())
+    }
+
+    pub(super) fn descriptor(&self) -> &Descriptor {
+        &self.file
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Overwrites the first line with one as long, which takes no more room on a full disk.
+    pub(super) fn rewrite_first_line(&mut self, line: &[u8]) {
+        if self.is_regular && !self.is_empty() {
+            let _ = self.intact_file().and_then(|file| file.write_at(line, 0));
+        }
+    }
+}

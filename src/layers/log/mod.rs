@@ -1,0 +1,24 @@
+//! The memory log. Threads put binary records in one ring, whose order is the log's, and a writer
+//! thread turns them into JSON Lines.
+//!
+//! Recording runs inside `malloc`, so it takes no lock and allocates nothing. A block is recorded
+//! after it is granted and before it is freed, so two uses of an address never overlap in the log.
+
+mod api;
+mod context;
+mod event;
+mod file;
+mod json;
+#[allow(unsafe_code)]
+mod layer;
+mod ring;
+mod session;
+#[allow(unsafe_code)]
+mod system;
+mod writer;
+
+pub use api::{MemoryLog, Tensor};
+pub use context::{Step, StepGuard};
+pub(crate) use event::{failure, spill, wait};
+pub(crate) use layer::Logging;
+pub(crate) use session::start_from_environment;

@@ -1,0 +1,202 @@
+//! Starts and ends the process's one log, and leads records to it.
+//!
+//! All state is atomic, so that a forked child can reset it whatever other threads were doing.
+
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::time::Duration;
+
+use super::file::LogFile;
+use super::ring::Ring;
+use super::{event, system, writer};
+use crate::os::{Descriptor, Errno, Linux, Lock, StaticRef, process};
+use crate::pool;
+use crate::sub_allocator::{RegionWatcher, metadata, watch_regions};
+
+/// 8 MiB.
+pub(super) type Events = Ring<{ 1 << 20 }>;
+
+/// How long anyone waits for a writer that makes no progress.
+const PATIENCE_MILLIS: u64 = 2000;
+const NAP: Duration = Duration::from_micros(200);
+
+/// One log, from its start until its writer has finished. Relaxed where nothing is said.
+pub(super) struct Session {
+    pub(super) ring: &'static Events,
+    /// Locked once, by the writer.
+    pub(super) file: Lock<Option<LogFile>>,
+    descriptor: ManuallyDrop<Descriptor>,
+    pub(super) started: u64,
+    pub(super) dropped: AtomicU64,
+    /// The first error in writing, or zero.
+    pub(super) errno: AtomicI32,
+    /// The writer ends at this position of the ring.
+    pub(super) end: AtomicU64,
+    /// The writer's Release pairs with the Acquire of whoever reads its results or takes its ring.
+    pub(super) is_written: AtomicBool,
+    /// Where the writer stood when a thread last lost patience with it.
+    stalled_at: AtomicU64,
+    process: u32,
+}
+
+/// Relaxed: only a hint to look at `LATEST`.
+static IS_ON: AtomicBool = AtomicBool::new(false);
+/// Held from the start of a log to its end. Release and Acquire order one log before the next.
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static LATEST: StaticRef<Session> = StaticRef::empty();
+
+#[inline(always)]
+pub(super) fn is_on() -> bool {
+    IS_ON.load(Relaxed)
+}
+
+#[inline]
+pub(super) fn submit(head: &[u64], tail: &[u64]) {
+    if let Some(session) = LATEST.get()
+        && !session.ring.push(head, tail)
+        && !session.await_writer(|| session.ring.push(head, tail))
+    {
+        session.dropped.fetch_add(1, Relaxed);
+    }
+}
+
+impl Session {
+    /// Waits for `is_done` as long as the writer keeps moving.
+    #[cold]
+    fn await_writer(&self, is_done: impl Fn() -> bool) -> bool {
+        let (mut position, mut since) = (self.ring.released(), process::coarse_millis());
+        // The child of a raw `clone` runs no fork handler, and has no writer.
+        let has_writer = self.process == std::process::id();
+        while has_writer && !self.is_written.load(Acquire) {
+            if is_done() {
+                return true;
+            }
+            if self.ring.released() != position {
+                (position, since) = (self.ring.released(), process::coarse_millis());
+            }
+            if self.stalled_at.load(Relaxed) == position
+                || process::coarse_millis() > since + PATIENCE_MILLIS
+            {
+                self.stalled_at.store(position, Relaxed);
+                break;
+            }
+            process::nap(NAP);
+        }
+        false
+    }
+}
+
+/// Returns a number that tells this log from the process's others.
+// Not inlined, so that callers on small stacks pay for its paths only if there is a log.
+#[inline(never)]
+pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64, Errno> {
+    // Relaxed: it only picks the one thread that registers.
+    static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+    if !HAS_HANDLERS.swap(true, Relaxed) {
+        pool::Pool::prepare_process();
+        system::install_handlers(at_exit, in_child);
+    }
+    if IS_TAKEN.swap(true, Acquire) {
+        return Err(Errno::EALREADY);
+    }
+    let session = open().and_then(launch).inspect_err(|_| IS_TAKEN.store(false, Release))?;
+    static WATCHER: RegionWatcher = event::region;
+    watch_regions(&WATCHER);
+    // In this order, or a block could be recorded and then freed unseen.
+    pool::divert_fast_paths(true);
+    IS_ON.store(true, Relaxed);
+    Ok(session.started)
+}
+
+fn launch(file: LogFile) -> Result<&'static Session, Errno> {
+    // A writer that is stuck on its file keeps its ring.
+    let spare = LATEST.get().filter(|last| last.is_written.load(Acquire)).map(|last| last.ring);
+    let ring = spare.map_or_else(system::new_ring, Ok)?;
+    let session = metadata::place(&Linux, pool::Thread::current().home(), || Session {
+        ring,
+        descriptor: file.descriptor().alias(),
+        file: Lock::new(Some(file)),
+        started: system::nanos(),
+        dropped: AtomicU64::new(0),
+        errno: AtomicI32::new(0),
+        end: AtomicU64::new(u64::MAX),
+        is_written: AtomicBool::new(false),
+        stalled_at: AtomicU64::new(u64::MAX),
+        process: std::process::id(),
+    })
+    .or(Err(Errno::ENOMEM))?;
+    LATEST.set(Some(session));
+    if let Err(errno) = system::spawn(|| LATEST.get().into_iter().for_each(writer::run)) {
+        session.file.lock().take();
+        session.end.store(0, Relaxed);
+        session.is_written.store(true, Release);
+        return Err(errno);
+    }
+    // Until the writer has its file, it has not read `LATEST`, which the next log would change.
+    while session.file.lock().is_some() {
+        process::nap(NAP);
+    }
+    Ok(session)
+}
+
+/// Ends the log that `start` numbered so, or whichever is running. Returns how many events were
+/// dropped, and the first error.
+pub(super) fn finish(serial: Option<u64>) -> (u64, Option<Errno>) {
+    let is_meant = |session: &&Session| {
+        session.process == std::process::id() && serial.is_none_or(|it| it == session.started)
+    };
+    let Some(session) = LATEST.get().filter(|_| is_on()).filter(is_meant) else { return (0, None) };
+    if !IS_ON.swap(false, Relaxed) {
+        return (0, None);
+    }
+    pool::divert_fast_paths(false);
+    session.end.store(session.ring.claimed(), Relaxed);
+    // A writer that was stuck gets one more chance.
+    session.stalled_at.store(u64::MAX, Relaxed);
+    session.await_writer(|| false);
+    let errno = match (session.is_written.load(Acquire), session.errno.load(Relaxed)) {
+        (true, 0) => None,
+        (false, 0) => Some(Errno::ETIMEDOUT),
+        (_, errno) => Some(Errno::from_raw(errno)),
+    };
+    IS_TAKEN.store(false, Release);
+    (session.dropped.load(Relaxed), errno)
+}
+
+extern "C" fn at_exit() {
+    if let (dropped, Some(errno)) = finish(None) {
+        let reason = errno.desc();
+        process::warn(format_args!("the memory log lacks {dropped} events or more: {reason}"));
+    }
+}
+
+/// The log is the parent's. The child leaves it alone, and may start its own.
+extern "C" fn in_child() {
+    if let Some(session) = LATEST.get().filter(|session| !session.is_written.load(Acquire)) {
+        session.descriptor.close_if_intact();
+    }
+    LATEST.set(None);
+    IS_ON.store(false, Relaxed);
+    if IS_TAKEN.swap(false, Relaxed) {
+        pool::divert_fast_paths(false);
+    }
+}
+
+/// Starts the log that `NUMAPOOL_LOG` asks for, on the first call. No lock may be held.
+pub(crate) fn start_from_environment() {
+    // Relaxed: it only picks the one thread that looks.
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if HAS_LOOKED.swap(true, Relaxed) {
+        return;
+    }
+    process::for_each_variable(&mut |entry| {
+        if let Some(path @ [_, ..]) = entry.strip_prefix(b"NUMAPOOL_LOG=")
+            && let Err(errno) = start(|| LogFile::beside_others(path))
+            && errno != Errno::EALREADY
+        {
+            let (path, reason) = (path[..path.len().min(200)].escape_ascii(), errno.desc());
+            process::warn(format_args!("NUMAPOOL_LOG={path} is ignored: {reason}"));
+        }
+    });
+}

@@ -1,0 +1,83 @@
+//! The figures of all of a process's pools.
+
+use std::collections::BTreeMap;
+
+use super::outside;
+use crate::layers::Stats;
+use crate::pool::all_pools;
+use crate::sub_allocator::{Counters, PoolKind};
+use crate::vocabulary::{Error, NodeId};
+
+/// The figures of one kind of pool on one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PoolStats {
+    kind: PoolKind,
+    stats: Stats,
+}
+
+impl PoolStats {
+    /// `registry` for a `ProcessState`'s pools, `global` for the global allocator's or `malloc`'s,
+    /// and `unplaced` for what those leave to first touch.
+    pub fn name(&self) -> &'static str {
+        self.kind.name()
+    }
+
+    /// `None` for unplaced memory.
+    pub fn node(&self) -> Option<NodeId> {
+        (self.kind != PoolKind::Unplaced).then_some(self.stats.node())
+    }
+
+    /// The figures. Those of several `ProcessState`s are added up, peaks included.
+    pub fn stats(&self) -> &Stats {
+        &self.stats
+    }
+}
+
+/// The figures of every pool of one process.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pools: Vec<PoolStats>,
+}
+
+impl Snapshot {
+    /// This process's figures.
+    pub fn current() -> Self {
+        Self::from_rows(all_pools().map(|pool| (pool.counters(), Stats::read(pool))))
+    }
+
+    /// The figures of another process of the same user, which is not disturbed and need not have
+    /// prepared anything.
+    ///
+    /// Live bytes are right to within 256 KiB for each thread, as peaks are. Counts of blocks, and
+    /// [`Stats::total_bytes`], lack at most the process's last 250 ms of activity and 256 KiB for
+    /// each thread. The rest is exact.
+    pub fn of_process(pid: u32) -> Result<Self, Error> {
+        let rows = outside::read(pid)?;
+        let with_stats = |row| Some((row, Stats::from_outside(row, Counters::identity(row)?.1)));
+        Ok(Self::from_rows(rows.iter().filter_map(with_stats)))
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(super) fn of_registry(state: &crate::registry::ProcessState) -> Self {
+        let pool = |stats| PoolStats { kind: PoolKind::Registry, stats };
+        Self { pools: state.stats().into_iter().map(pool).collect() }
+    }
+
+    fn from_rows<'a>(rows: impl Iterator<Item = (&'a Counters, Stats)>) -> Self {
+        let mut sums: BTreeMap<_, Stats> = BTreeMap::new();
+        for (counters, stats) in rows {
+            let Some((kind, node)) = counters.identity() else { continue };
+            let stats = if counters.is_closed() { stats.without_history() } else { stats };
+            let key = (kind == PoolKind::Unplaced, node, kind);
+            sums.entry(key).and_modify(|sum| *sum = sum.plus(stats)).or_insert(stats);
+        }
+        Self {
+            pools: sums.into_iter().map(|((.., kind), stats)| PoolStats { kind, stats }).collect(),
+        }
+    }
+
+    /// In order of node, with unplaced memory last.
+    pub fn pools(&self) -> &[PoolStats] {
+        &self.pools
+    }
+}
