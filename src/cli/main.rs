@@ -8,9 +8,14 @@ mod bench;
 mod check;
 mod failure;
 mod present;
+mod process;
+mod report;
 mod run;
 mod shell_files;
+mod stat;
+mod top;
 mod topology;
+mod whereabouts;
 
 use std::process::ExitCode;
 
@@ -36,6 +41,14 @@ enum Command {
     Bench(bench::Args),
     /// Run a program with numapool as its malloc
     Run(run::Args),
+    /// Show the watermarks of a process that uses numapool, or serve them to Prometheus
+    Stat(stat::Args),
+    /// Watch each node's use, live
+    Top(top::Args),
+    /// Show which nodes any process's pages are on
+    Where(whereabouts::Args),
+    /// Sum up a memory log: peaks, who held them, leaks and failures
+    Report(report::Args),
     /// Print a completion script for a shell
     Completions(shell_files::CompletionsArgs),
     /// Write the man pages to a directory
@@ -50,6 +63,10 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Stat(args) => stat::run(&args),
+        Command::Top(args) => top::run(&args),
+        Command::Where(args) => whereabouts::run(&args),
+        Command::Report(args) => report::run(&args),
         Command::Completions(args) => shell_files::completions(&args),
         Command::ManPages(args) => shell_files::man_pages(&args),
     };

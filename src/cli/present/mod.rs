@@ -7,7 +7,7 @@ mod table;
 mod text;
 
 pub use output::{print, print_json};
-pub use phrases::{nodes, paragraph, percent};
+pub use phrases::{node_or_none, nodes, paragraph, percent};
 pub use style::Style;
 pub use table::{Align, Cell, Table, matrix};
 pub use text::{count, escape};

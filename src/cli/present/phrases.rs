@@ -1,6 +1,6 @@
 //! Figures and sentences as the subcommands write them.
 
-use numapool::NodeSet;
+use numapool::{NodeId, NodeSet};
 
 use super::WIDTH;
 use super::text::{escape, wrap};
@@ -8,6 +8,11 @@ use super::text::{escape, wrap};
 /// "node 1", "nodes 0,2-3".
 pub fn nodes(nodes: &NodeSet) -> String {
     format!("node{} {nodes}", if nodes.len() == 1 { "" } else { "s" })
+}
+
+/// The id, or "none" for unplaced memory.
+pub fn node_or_none(node: Option<NodeId>) -> String {
+    node.map_or("none".to_owned(), |node| node.to_string())
 }
 
 /// Rounded down, so that "100%" means all.

@@ -28,7 +28,8 @@ Signals and the exit status are the program's own. Status 126 means that it coul
 and 127 that it was not found.
 
 Settings: NUMAPOOL_POLICY (preferred, strict or bind), NUMAPOOL_HUGE_PAGES (on or off), \
-NUMAPOOL_RELEASE_IDLE_MS (a number, or never) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
+NUMAPOOL_RELEASE_IDLE_MS (a number, or never), NUMAPOOL_LOG (a file for the memory log), \
+NUMAPOOL_STAT (off hides the figures from stat and top) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
 pub struct Args {
     /// Run only on the CPUs of these nodes, such as 0,2-3
     #[arg(long, value_name = "LIST", value_parser = arguments::some_nodes)]
