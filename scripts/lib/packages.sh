@@ -56,6 +56,19 @@ planned() {
     LC_ALL=C apt-get --simulate --no-install-recommends install "$2" | awk -v action="$1" '$1 == action { print $2 }'
 }
 
+# need_observers DIR: what the tests of top, the report's page and scrapes run. Prometheus is only
+# unpacked, under DIR, because installing it would start a service.
+need_observers() {
+    local directory=$1
+    need_packages tmux chromium
+    PATH=$PATH:$directory/usr/bin
+    if have prometheus && have promtool; then return 0; fi
+    have apt-get || die "install Prometheus, with its promtool"
+    [[ -n $(apt-cache show prometheus 2>/dev/null) ]] || update_package_lists
+    say "unpacking Prometheus under $directory"
+    unpack_packages "$directory" prometheus
+}
+
 # unpack_packages DIR PACKAGE...: puts the packages' files under DIR without installing them.
 unpack_packages() {
     local directory=$1 archive

@@ -4,6 +4,7 @@
 
 mod bench;
 mod check;
+mod report;
 mod support;
 #[cfg(feature = "hwloc")]
 mod topology;

@@ -3,7 +3,10 @@
 mod c_library;
 #[allow(unsafe_code)]
 mod global_alloc;
+mod live_view;
+mod memory_log;
 mod real_programs;
+mod report_page;
 mod run;
 mod support;
 #[cfg(all(feature = "rayon", feature = "tokio"))]

@@ -10,6 +10,7 @@ mod devices;
 mod full_nodes;
 mod host_program;
 mod machines;
+mod observing;
 mod odd_nodes;
 mod placement;
 mod spilling;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         host_program::tests,
         full_nodes::tests,
         cli::tests,
+        observing::tests,
     ];
     numa_tests::main(modules.iter().flat_map(|tests| tests()).collect())
 }
