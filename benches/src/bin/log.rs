@@ -20,14 +20,29 @@ const BURSTS: usize = 41;
 const STREAM_EVENTS: usize = 10_000_000;
 const LIVE_BLOCKS: usize = 10_000;
 
-/// Replaces blocks of 16 to 512 bytes in turn, and returns the nanoseconds for each event.
-fn churn(blocks: &mut [Vec<u8>], events: usize) -> f64 {
+/// Nanoseconds for each event: on the thread's CPU clock, and on the wall, which adds any waiting.
+type Cost = [f64; 2];
+
+#[allow(unsafe_code)]
+fn cpu_time() -> Duration {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel writes one timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut now) };
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+fn show(case: &str, [cpu, wall]: Cost) {
+    println!("  {case:<28}{cpu:7.1} on the CPU {wall:7.1} on the wall");
+}
+
+/// Replaces blocks of 16 to 512 bytes in turn.
+fn churn(blocks: &mut [Vec<u8>], events: usize) -> Cost {
     let _guard = Step::begin("churn").enter("replace");
-    let started = Instant::now();
+    let (cpu_before, started) = (cpu_time(), Instant::now());
     for turn in 0..events / 2 {
         blocks[turn % LIVE_BLOCKS] = black_box(Vec::with_capacity(16 + turn * 7919 % 497));
     }
-    started.elapsed().as_nanos() as f64 / events as f64
+    [cpu_time() - cpu_before, started.elapsed()].map(|it| it.as_nanos() as f64 / events as f64)
 }
 
 fn live_blocks() -> Vec<Vec<u8>> {
@@ -35,7 +50,7 @@ fn live_blocks() -> Vec<Vec<u8>> {
 }
 
 /// The median burst, with pauses in which the writer catches up.
-fn bursts(threads: usize) -> f64 {
+fn bursts(threads: usize) -> Cost {
     let together = std::sync::Barrier::new(threads);
     let one_thread = || {
         let mut blocks = live_blocks();
@@ -46,12 +61,14 @@ fn bursts(threads: usize) -> f64 {
         };
         (0..BURSTS).map(burst).collect::<Vec<_>>()
     };
-    let mut samples: Vec<f64> = thread::scope(|scope| {
+    let mut samples: Vec<Cost> = thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(one_thread)).collect();
         workers.into_iter().flat_map(|worker| worker.join().expect("no panic")).collect()
     });
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    [0, 1].map(|clock| {
+        samples.sort_by(|a, b| a[clock].total_cmp(&b[clock]));
+        samples[samples.len() / 2][clock]
+    })
 }
 
 /// Returns the time taken, and the most memory that was seen resident.
@@ -74,14 +91,14 @@ fn report(numapool: &Path, log: &Path) -> Result<(Duration, String), Box<dyn Err
 
 fn measure(numapool: &Path, path: &Path) -> Result<(), Box<dyn Error>> {
     println!("Nanoseconds for an allocation or a free, the call itself included");
-    println!("  log off                      {:6.1}", bursts(1));
+    show("log off", bursts(1));
     let log = MemoryLog::start(path)?;
-    println!("  log on, bursts               {:6.1}", bursts(1));
-    println!("  log on, bursts on 2 threads  {:6.1}", bursts(2));
+    show("log on, bursts", bursts(1));
+    show("log on, bursts on 2 threads", bursts(2));
     let mut dropped = log.finish()?;
 
     let log = MemoryLog::start(path)?;
-    println!("  log on, without a pause      {:6.1}", churn(&mut live_blocks(), STREAM_EVENTS));
+    show("log on, without a pause", churn(&mut live_blocks(), STREAM_EVENTS));
     dropped += log.finish()?;
     println!("Events dropped: {dropped}");
 

@@ -73,6 +73,10 @@ impl Lines {
     /// Escapes C1 controls as well, so that `cat` on a log cannot steer a terminal.
     fn quoted(&mut self, mut text: &[u8]) {
         self.raw(b"\"");
+        let is_plain = |byte: &&u8| matches!(byte, b' '..=b'~') && !b"\"\\".contains(byte);
+        let (plain, rest) = text.split_at(text.iter().take_while(is_plain).count());
+        self.raw(plain);
+        text = rest;
         loop {
             text = match text {
                 [] => return self.raw(b"\""),
