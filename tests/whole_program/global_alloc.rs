@@ -108,6 +108,8 @@ fn a_thousand_forks_while_threads_allocate() {
 #[test]
 fn ten_thousand_threads_leave_nothing_behind() {
     in_own_process(|| {
+        // One huge page is as large as the growth that this looks for.
+        nix::sys::prctl::set_thp_disable(true).unwrap();
         let run_threads = |count| {
             for _ in 0..count / 4 {
                 [churn; 4].map(thread::spawn).into_iter().for_each(|it| it.join().unwrap());

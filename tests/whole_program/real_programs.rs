@@ -1,6 +1,7 @@
 //! Real programs give the same output with the library as without.
 
 use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{fs, thread};
@@ -111,7 +112,7 @@ fn redis_digest(scratch: &Scratch, server: &mut Command, name: &str) -> String {
             (0..1200).any(|_| condition() || (thread::sleep(Duration::from_millis(50)), false).1)
         );
     };
-    wait_until(&|| directory.join("socket").exists());
+    wait_until(&|| UnixStream::connect(directory.join("socket")).is_ok());
     let maps = fs::read_to_string(format!("/proc/{}/maps", server.0.id())).unwrap();
     assert_eq!(maps.contains("libnumapool.so"), name == "preloaded");
 
