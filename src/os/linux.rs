@@ -47,7 +47,7 @@ unsafe impl Kernel for Linux {
         let file = Errno::result(unsafe {
             libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)
         })?;
-        let mut buffer = [0u8; 1024];
+        let mut buffer = [0u8; 512];
         let outcome = loop {
             // SAFETY: the kernel writes at most the buffer's length.
             let length =

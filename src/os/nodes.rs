@@ -1,14 +1,14 @@
 //! What sysfs says about nodes. A kernel without NUMA reads as one node, number 0.
 
-use super::text::{self, StackText};
+use super::text::{self, StackBytes};
 use super::{CpuMask, Errno, Kernel, NodeMask};
 use crate::vocabulary::{IdListParser, KIB, NodeId};
 
 const ONLY_NODE: NodeId = NodeId::new(0);
 const LOCAL_DISTANCE: u32 = 10;
 
-fn node_file(node: NodeId, name: &str) -> Result<StackText, Errno> {
-    StackText::format(format_args!("/sys/devices/system/node/node{node}/{name}"))
+fn node_file(node: NodeId, name: &str) -> Result<StackBytes<64>, Errno> {
+    StackBytes::format(format_args!("/sys/devices/system/node/node{node}/{name}"))
 }
 
 fn or_only_node(nodes: Result<NodeMask, Errno>) -> Result<NodeMask, Errno> {

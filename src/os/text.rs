@@ -7,16 +7,17 @@ use super::mask::Mask;
 use super::{Errno, Kernel};
 use crate::vocabulary::IdListParser;
 
-const CAPACITY: usize = 1024;
-
 /// A short byte string that is always followed by a NUL.
 #[derive(Clone)]
-pub(crate) struct StackText {
+pub(crate) struct StackBytes<const CAPACITY: usize> {
     bytes: [u8; CAPACITY],
     len: usize,
 }
 
-impl StackText {
+/// Room for a line of any kernel file that matters here.
+pub(crate) type StackText = StackBytes<1024>;
+
+impl<const CAPACITY: usize> StackBytes<CAPACITY> {
     pub(crate) const fn new() -> Self {
         Self { bytes: [0; CAPACITY], len: 0 }
     }
@@ -53,7 +54,7 @@ impl StackText {
     }
 }
 
-impl Write for StackText {
+impl<const CAPACITY: usize> Write for StackBytes<CAPACITY> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.push(text.as_bytes()).map_err(|_| fmt::Error)
     }

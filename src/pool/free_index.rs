@@ -9,10 +9,13 @@ const LISTS: usize = 256;
 /// How far to look into a list whose spans may or may not fit.
 const CANDIDATES: usize = 4;
 
+pub(super) type Lists = [SpanList; LISTS];
+
 pub(super) struct FreeIndex {
     bytes: usize,
     occupied: [u64; LISTS / 64],
-    lists: [SpanList; LISTS],
+    /// Apart, so that building a pool takes little of a stack that may be tiny.
+    lists: &'static mut Lists,
 }
 
 #[inline]
@@ -23,8 +26,10 @@ fn list_of(bytes: usize) -> usize {
 }
 
 impl FreeIndex {
-    pub(super) const EMPTY: Self =
-        Self { bytes: 0, occupied: [0; LISTS / 64], lists: [SpanList::EMPTY; LISTS] };
+    /// The lists must be empty.
+    pub(super) const fn new(lists: &'static mut Lists) -> Self {
+        Self { bytes: 0, occupied: [0; LISTS / 64], lists }
+    }
 
     pub(super) fn bytes(&self) -> usize {
         self.bytes

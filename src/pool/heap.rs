@@ -49,8 +49,8 @@ pub(super) struct Heap {
 }
 
 impl Heap {
-    pub(super) const fn new(granule: usize) -> Self {
-        Self { warm: FreeIndex::EMPTY, cold: FreeIndex::EMPTY, granule, in_transit: 0 }
+    pub(super) const fn new(warm: FreeIndex, cold: FreeIndex, granule: usize) -> Self {
+        Self { warm, cold, granule, in_transit: 0 }
     }
 
     #[inline]

@@ -82,9 +82,11 @@ use crate::os::{Lock, StaticRef, process};
 use crate::sub_allocator::{Counters, PoolKind, SubAllocator, SubAllocatorSettings, metadata};
 use crate::vocabulary::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
+use free_index::FreeIndex;
 use heap::Heap;
 use size_class::PAGE;
 use slabs::{SHARDS, Shard};
+use span::SpanList;
 
 /// A pool's control block. It is never unmapped, so handles to a closed pool stay safe.
 pub(crate) struct Pool {
@@ -125,7 +127,7 @@ impl Pool {
         key: Key,
         sub: &'static SubAllocator,
         shards: &'static [Shard; SHARDS],
-        granule: usize,
+        heap: Heap,
         delay: Option<u32>,
     ) -> Self {
         Self {
@@ -139,7 +141,7 @@ impl Pool {
             older: StaticRef::empty(),
             caches: Lock::new(CacheList::EMPTY),
             shards,
-            heap: Lock::new(Heap::new(granule)),
+            heap: Lock::new(heap),
         }
     }
 
@@ -170,10 +172,11 @@ impl Pool {
         let sub = SubAllocator::new(settings)?;
         let sub = metadata::place(kernel, node, || sub)?;
         let key = Key::next().ok_or(Cause::System)?;
-        let granule = kernel.page_size().max(PAGE);
+        let index = || metadata::place_each(kernel, node, || SpanList::EMPTY).map(FreeIndex::new);
+        let heap = Heap::new(index()?, index()?, kernel.page_size().max(PAGE));
         let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
-        let shards = metadata::place(kernel, node, || [const { Shard::new() }; SHARDS])?;
-        let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, granule, delay))?;
+        let shards = metadata::place_each(kernel, node, Shard::new)?;
+        let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, heap, delay))?;
         let stack = metadata::place(kernel, node, || wrap(pool))?;
         pool.owner.get_or_init(|| top(stack));
         pool.join_fork_under_way();

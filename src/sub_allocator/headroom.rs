@@ -3,7 +3,7 @@
 //! The kernel answers a touch that does not fit with SIGKILL. Threads that check at the same time
 //! would all see the same room, so each books what it was promised until it has touched it.
 
-use super::system_failure;
+use super::{metadata, system_failure};
 use crate::os::cgroup::CgroupMount;
 use crate::os::{ForkLock, Kernel, Lock, MAX_NODES, nodes};
 use crate::vocabulary::{Cause, MIB, NodeId, Refusal};
@@ -47,11 +47,24 @@ pub(super) struct Headroom {
     kernel: &'static dyn Kernel,
     admissions: &'static Admissions,
     node: NodeId,
-    cgroups: Option<CgroupMount>,
+    cgroups: Option<&'static CgroupMount>,
     /// Never taken from the node.
     reserve: usize,
     /// The most that the node could ever give.
     capacity: usize,
+}
+
+/// Out of line and kept by reference, because the paths would fill a small stack if copied about.
+#[inline(never)]
+fn find_cgroups(
+    kernel: &dyn Kernel,
+    node: NodeId,
+) -> Result<Option<&'static CgroupMount>, Refusal> {
+    match &CgroupMount::find(kernel) {
+        Ok(Some(mount)) => metadata::place(kernel, node, || mount.clone()).map(Some),
+        Ok(None) => Ok(None),
+        Err(errno) => Err(system_failure(*errno)),
+    }
 }
 
 impl Headroom {
@@ -67,7 +80,7 @@ impl Headroom {
         let reserve = kernels_own.saturating_add(8 * MIB).max(LEAST_NODE_RESERVE);
         let reserve = reserve.saturating_add(keep_free);
         let total = nodes::memory(kernel, node).map_err(system_failure)?.total;
-        let cgroups = CgroupMount::find(kernel).map_err(system_failure)?;
+        let cgroups = find_cgroups(kernel, node)?;
         let capacity = total.saturating_sub(reserve);
         Ok(Self { kernel, admissions, node, cgroups, reserve, capacity })
     }
@@ -77,7 +90,7 @@ impl Headroom {
     }
 
     pub(super) fn cgroup_limit(&self) -> Option<usize> {
-        Some(self.cgroups.as_ref()?.memory(self.kernel, 0).ok()??.limit)
+        Some(self.cgroups?.memory(self.kernel, 0).ok()??.limit)
     }
 
     pub(super) fn booking(&self) -> Booking<'_> {
@@ -86,7 +99,7 @@ impl Headroom {
 
     fn check(&self, booked: &Booked, bytes: usize, held: usize) -> Result<(), Refusal> {
         let needed = bytes + held / OVERHEAD_DIVISOR;
-        if let Some(cgroups) = &self.cgroups {
+        if let Some(cgroups) = self.cgroups {
             let wanted = needed + booked.total;
             let reading = cgroups.memory(self.kernel, wanted + LEAST_NODE_RESERVE);
             if let Some(cgroup) = reading.map_err(system_failure)? {

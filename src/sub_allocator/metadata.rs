@@ -64,6 +64,21 @@ pub(crate) fn place<T>(
     }
 }
 
+/// As [`place`], an element at a time.
+#[inline(never)]
+pub(crate) fn place_each<T, const N: usize>(
+    kernel: &dyn Kernel,
+    node: NodeId,
+    build: impl Fn() -> T,
+) -> Result<&'static mut [T; N], Refusal> {
+    let home = cut_on_node(kernel, node, Layout::new::<[T; N]>())?.cast::<T>();
+    // SAFETY: the memory was cut for `N` of them, is nobody else's, and is never unmapped.
+    unsafe {
+        (0..N).for_each(|index| home.add(index).write(build()));
+        Ok(home.cast().as_mut())
+    }
+}
+
 /// An array of zeros on `node`, whose pages cost nothing until they are used.
 pub(crate) fn words<const N: usize>(
     kernel: &dyn Kernel,
