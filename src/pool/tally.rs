@@ -15,6 +15,8 @@ use crate::vocabulary::KIB;
 
 /// A thread's unpublished balance stays below this.
 pub(crate) const BALANCE_BOUND: usize = 256 * KIB;
+/// The most that a thread allocates before it looks again which node it is on.
+const BETWEEN_LOOKS: usize = 128 * KIB;
 /// Enough for all the blocks that fit into an allowance.
 const COUNT_BITS: u32 = 16;
 /// An owner that a fork left behind in mid-change never finishes it.
@@ -223,7 +225,7 @@ impl Tally {
         }
         let stretch = block_size.saturating_mul(1024).min(BALANCE_BOUND - 1 - unpublished);
         self.change(|| {
-            self.allocated.restart(self.allocated.read(), stretch);
+            self.allocated.restart(self.allocated.read(), stretch.min(BETWEEN_LOOKS));
             self.freed.restart(self.freed.read(), stretch);
         });
     }
