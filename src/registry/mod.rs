@@ -10,6 +10,7 @@ mod node_pool;
 pub(crate) mod rig;
 #[cfg(test)]
 mod several_nodes;
+mod slots;
 mod state;
 mod when_full;
 

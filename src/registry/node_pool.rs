@@ -7,7 +7,7 @@ use std::sync::Weak;
 use std::sync::atomic::AtomicU64;
 
 use super::WhenFull;
-use super::state::Registry;
+use super::slots::Registry;
 use crate::layers::{self, Logging, Retry, Stats, Tracking, Watch};
 use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request};
 use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
