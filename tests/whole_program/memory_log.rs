@@ -194,3 +194,24 @@ fn a_file_that_cannot_grow_harms_neither_the_program_nor_the_log() {
     let lines = lines(scratch.path().join("log"));
     assert!(lines.len() > 5 && lines[0]["dropped"].as_u64().unwrap() > 0, "{}", lines[0]);
 }
+
+/// As with Ctrl-Z and `fg`, while a thread waits at a full ring.
+#[test]
+fn a_stopped_process_loses_no_events() {
+    alone(|path| {
+        succeed(bounded("mkfifo").arg(path));
+        let keeps_open = fs::File::options().read(true).write(true).open(path).unwrap();
+        let (log, pipe) = (MemoryLog::start(path).unwrap(), fs::File::open(path).unwrap());
+        drop(keeps_open);
+        // This thread first sleeps when the ring is full.
+        let producer = fs::read_link("/proc/thread-self").unwrap();
+        let script = "until grep -q '^State:.S' /proc/$1/status; do :; done
+            kill -STOP $0; sleep 2.5; kill -CONT $0; sleep 0.1; exec cat >/dev/null";
+        let mut stopper = bounded("sh");
+        stopper.args(["-c", script]).arg(std::process::id().to_string()).arg(producer);
+        let mut stopper = stopper.stdin(pipe).spawn().unwrap();
+        (0..200_000).for_each(|_| _ = Step::begin("s"));
+        assert_eq!(log.finish().unwrap(), 0);
+        assert!(stopper.wait().unwrap().success());
+    });
+}

@@ -20,6 +20,8 @@ pub(super) type Events = Ring<{ 1 << 20 }>;
 /// How long anyone waits for a writer that makes no progress.
 const PATIENCE_MILLIS: u64 = 2000;
 const NAP: Duration = Duration::from_micros(200);
+/// After a longer nap, the whole process has probably been stopped, and the writer with it.
+const LONGEST_NAP_MILLIS: u64 = 50;
 
 /// One log, from its start until its writer has finished. Relaxed where nothing is said.
 pub(super) struct Session {
@@ -65,7 +67,7 @@ impl Session {
     /// Waits for `is_done` as long as the writer keeps moving.
     #[cold]
     fn await_writer(&self, is_done: impl Fn() -> bool) -> bool {
-        let (mut position, mut since) = (self.ring.released(), process::coarse_millis());
+        let (mut position, mut waited) = (self.ring.released(), 0);
         // The child of a raw `clone` runs no fork handler, and has no writer.
         let has_writer = self.process == std::process::id();
         while has_writer && !self.is_written.load(Acquire) {
@@ -73,15 +75,15 @@ impl Session {
                 return true;
             }
             if self.ring.released() != position {
-                (position, since) = (self.ring.released(), process::coarse_millis());
+                (position, waited) = (self.ring.released(), 0);
             }
-            if self.stalled_at.load(Relaxed) == position
-                || process::coarse_millis() > since + PATIENCE_MILLIS
-            {
+            if self.stalled_at.load(Relaxed) == position || waited > PATIENCE_MILLIS {
                 self.stalled_at.store(position, Relaxed);
                 break;
             }
+            let before = process::coarse_millis();
             process::nap(NAP);
+            waited += process::coarse_millis().saturating_sub(before).min(LONGEST_NAP_MILLIS);
         }
         false
     }
