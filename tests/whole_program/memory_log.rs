@@ -215,3 +215,24 @@ fn a_stopped_process_loses_no_events() {
         assert!(stopper.wait().unwrap().success());
     });
 }
+
+#[test]
+fn the_program_and_the_writer_share_no_descriptors() {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split('.').take(2).flat_map(str::parse).collect();
+    if version < vec![5, 9] {
+        return;
+    }
+    alone(|path| {
+        let log = MemoryLog::start(path).unwrap();
+        let path = path.canonicalize().unwrap();
+        let entries = |it: &Path| fs::read_dir(it).unwrap().map(|entry| entry.unwrap().path());
+        let files =
+            |task: &Path| -> Vec<_> { entries(&task.join("fd")).flat_map(fs::read_link).collect() };
+        let writer = entries(Path::new("/proc/self/task"))
+            .find(|task| fs::read(task.join("comm")).unwrap() == b"numapool-log\n");
+        assert!(!files(Path::new("/proc/self")).contains(&path));
+        assert_eq!(files(&writer.unwrap()), [path]);
+        assert_eq!(log.finish().unwrap(), 0);
+    });
+}

@@ -29,6 +29,8 @@ pub(super) struct Session {
     /// Locked once, by the writer.
     pub(super) file: Lock<Option<LogFile>>,
     descriptor: ManuallyDrop<Descriptor>,
+    /// Whether the writer has its own copy of the descriptor. Set under the lock on `file`.
+    pub(super) has_own_table: AtomicBool,
     pub(super) started: u64,
     pub(super) dropped: AtomicU64,
     /// The first error in writing, or zero.
@@ -119,6 +121,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         ring,
         descriptor: file.descriptor().alias(),
         file: Lock::new(Some(file)),
+        has_own_table: AtomicBool::new(false),
         started: system::nanos(),
         dropped: AtomicU64::new(0),
         errno: AtomicI32::new(0),
@@ -138,6 +141,9 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
     // Until the writer has its file, it has not read `LATEST`, which the next log would change.
     while session.file.lock().is_some() {
         process::nap(NAP);
+    }
+    if session.has_own_table.load(Relaxed) {
+        session.descriptor.close_if_intact();
     }
     Ok(session)
 }

@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::time::{ClockId, clock_gettime};
 
 use super::ring::Ring;
-use crate::os::{Access, Errno, Kernel, Linux};
+use crate::os::{Access, Descriptor, Errno, Kernel, Linux};
 
 #[inline]
 pub(super) fn nanos() -> u64 {
@@ -56,6 +56,23 @@ pub(super) fn spawn(work: fn()) -> Result<(), Errno> {
     };
     let _ = before.thread_set_mask();
     if error == 0 { Ok(()) } else { Err(Errno::from_raw(error)) }
+}
+
+/// Gives the calling thread a table of descriptors of its own, which holds only `file`. Returns
+/// whether it did: sandboxes and kernels before 5.9 may refuse.
+///
+/// Only for the writer, while the thread that started it waits, and so shares the old table.
+pub(super) fn leave_descriptor_table(file: &Descriptor) -> bool {
+    let number = file.number() as u32;
+    // SAFETY: descriptors are closed only in the new table, which no other code uses.
+    unsafe {
+        let flags = libc::CLOSE_RANGE_UNSHARE;
+        let has_left = libc::syscall(libc::SYS_close_range, number + 1, u32::MAX, flags) == 0;
+        if has_left && number > 0 {
+            libc::syscall(libc::SYS_close_range, 0, number - 1, 0);
+        }
+        has_left
+    }
 }
 
 pub(super) fn install_handlers(at_exit: extern "C" fn(), in_child: extern "C" fn()) {

@@ -23,7 +23,11 @@ struct Writer {
 }
 
 pub(super) fn run(session: &'static Session) {
-    let Some(file) = session.file.lock().take() else { return };
+    let mut handover = session.file.lock();
+    let Some(file) = handover.take() else { return };
+    // In a shared table, opening the file again would race with the program's own use of numbers.
+    session.has_own_table.store(system::leave_descriptor_table(file.descriptor()), Relaxed);
+    drop(handover);
     let started_unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let mut writer = Writer { session, file, started_unix_millis, declared_dropped: 0 };
     let (mut lines, mut buffer) = (Lines::EMPTY, [0; HEAD_WORDS + TAIL_WORDS]);
