@@ -2,14 +2,15 @@
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::task::{Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use super::timer::Alarm;
 use super::wait_queue::Ticket;
 use super::{Retry, explain};
+use crate::os::Signal;
 use crate::os::process::coarse_millis;
 use crate::pool::{Block, Effort, Layer, Request, Thread};
 use crate::vocabulary::{AllocError, Cause, Refusal};
@@ -102,24 +103,11 @@ impl<L: Layer> Drop for Wait<'_, L> {
 /// A waker for a sleeping thread, which leaves the thread's own park token alone. Not parking_lot's
 /// types, for the same reason as the timer's.
 #[derive(Default)]
-struct Bell {
-    has_rung: Mutex<bool>,
-    rung: Condvar,
-}
-
-impl Bell {
-    fn sleep(&self, until: Instant) {
-        let has_rung = self.has_rung.lock().unwrap_or_else(PoisonError::into_inner);
-        let left = until.saturating_duration_since(Instant::now());
-        let woken = self.rung.wait_timeout_while(has_rung, left, |has_rung| !*has_rung);
-        *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
-    }
-}
+struct Bell(Signal);
 
 impl Wake for Bell {
     fn wake(self: Arc<Self>) {
-        *self.has_rung.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.rung.notify_one();
+        self.0.raise();
     }
 }
 
@@ -134,7 +122,7 @@ impl<L: Layer> Retry<L> {
                 Break(outcome) => return outcome,
                 Continue(until) => until,
             };
-            bell.sleep(until);
+            bell.0.await_for(until.saturating_duration_since(Instant::now()));
         }
     }
 

@@ -1,10 +1,13 @@
-//! A futex lock that never allocates, never poisons, and can be held across `fork`.
+//! A futex lock that never allocates, never poisons, and can be held across `fork`; and a signal.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::time::Duration;
+
+use nix::sys::time::TimeSpec;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;
@@ -79,7 +82,7 @@ fn acquire_contended(state: &AtomicU32) -> bool {
         std::hint::spin_loop();
     }
     while state.swap(HELD_WITH_SLEEPERS, Acquire) != FREE {
-        futex(state, libc::FUTEX_WAIT, HELD_WITH_SLEEPERS);
+        futex(state, libc::FUTEX_WAIT, HELD_WITH_SLEEPERS, None);
     }
     true
 }
@@ -88,15 +91,36 @@ fn acquire_contended(state: &AtomicU32) -> bool {
 #[inline]
 fn release(state: &AtomicU32) {
     if state.swap(FREE, Release) == HELD_WITH_SLEEPERS {
-        futex(state, libc::FUTEX_WAKE, 1);
+        futex(state, libc::FUTEX_WAKE, 1, None);
     }
 }
 
 #[cold]
-fn futex(state: &AtomicU32, operation: i32, value: u32) {
+fn futex(state: &AtomicU32, operation: i32, value: u32, timeout: Option<&TimeSpec>) {
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
-    // SAFETY: the word outlives the call, and there is no timeout to read.
-    unsafe { libc::syscall(libc::SYS_futex, state.as_ptr(), operation, value, 0usize) };
+    let timeout = timeout
+        .map_or(std::ptr::null(), |time| std::ptr::from_ref::<libc::timespec>(time.as_ref()));
+    // SAFETY: the word and the timeout, if there is one, outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, state.as_ptr(), operation, value, timeout) };
+}
+
+/// Wakes one sleeping thread, or keeps it from falling asleep.
+#[derive(Default)]
+pub(crate) struct Signal(AtomicU32);
+
+impl Signal {
+    /// Release pairs with the Acquire in `await_for`.
+    pub(crate) fn raise(&self) {
+        if self.0.swap(1, Release) == 0 {
+            futex(&self.0, libc::FUTEX_WAKE, 1, None);
+        }
+    }
+
+    /// Lowers the signal. May return early, so the caller must check for itself.
+    pub(crate) fn await_for(&self, longest: Duration) {
+        futex(&self.0, libc::FUTEX_WAIT, 0, Some(&longest.into()));
+        self.0.swap(0, Acquire);
+    }
 }
 
 impl<T> Deref for Guard<'_, T> {

@@ -28,7 +28,7 @@ pub(crate) mod thread;
 pub(crate) use descriptor::Descriptor;
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
 pub(crate) use linux::{Linux, page_nodes};
-pub(crate) use lock::{ForkLock, Lock, is_forking, set_forking};
+pub(crate) use lock::{ForkLock, Lock, Signal, is_forking, set_forking};
 #[cfg(feature = "hwloc")]
 pub(crate) use mask::MAX_CPUS;
 pub(crate) use mask::{CpuMask, MAX_NODES, NodeMask};
