@@ -9,12 +9,13 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
-use numapool::{Buffer, NodePool, PoolConfig, ProcessState, WhenFull};
+use numapool::{Buffer, NodePool, PoolConfig, ProcessState, Snapshot, WhenFull};
 
 const MIB: usize = 1 << 20;
 
 thread_local! {
     static WHILE_FORKING: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
+    static IN_CHILD: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) };
 }
 
 /// Also registers a fork handler before the allocator's, so that it runs under all their locks.
@@ -24,11 +25,17 @@ fn alone() -> MutexGuard<'static, ()> {
             work();
         }
     }
+    extern "C" fn in_child() {
+        if let Some(work) = IN_CHILD.take() {
+            work();
+        }
+    }
     static TURN: Mutex<()> = Mutex::new(());
     static REGISTER: Once = Once::new();
-    // SAFETY: the handler takes no arguments and lives as long as the process.
-    REGISTER
-        .call_once(|| assert_eq!(unsafe { libc::pthread_atfork(Some(prepare), None, None) }, 0));
+    REGISTER.call_once(|| {
+        // SAFETY: the handlers take no arguments and live as long as the process.
+        assert_eq!(unsafe { libc::pthread_atfork(Some(prepare), None, Some(in_child)) }, 0);
+    });
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -90,4 +97,18 @@ fn a_child_can_wait_though_the_timer_was_asleep_in_the_parent() {
     // The timer's thread is now asleep, and the child's first thread will get its stack.
     thread::sleep(Duration::from_millis(20));
     assert_eq!(status_of_child(keep_the_timer_busy), 0);
+}
+
+#[test]
+fn a_childs_handler_that_frees_leaves_the_parents_figures_alone() {
+    let _alone = alone();
+    let state = ProcessState::new().unwrap();
+    let pool = state.local_pool().unwrap();
+    let buffer = Buffer::filled(pool, 8 * MIB, 1u8).unwrap();
+    IN_CHILD.set(Some(Box::new(move || drop(buffer))));
+    assert_eq!(status_of_child(|| pool.stats().live_bytes() == 0), 0);
+
+    let outside = Snapshot::of_process(std::process::id()).unwrap();
+    assert!(outside.pools().iter().any(|pool| pool.stats().live_bytes() >= 8 * MIB), "{outside:?}");
+    drop(IN_CHILD.take());
 }

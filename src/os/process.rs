@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::time::{ClockId, clock_gettime};
 
 use super::text::StackText;
@@ -51,15 +53,30 @@ pub(crate) fn has_barrier() -> bool {
     HAS_BARRIER.load(Relaxed)
 }
 
-/// Writes one line to stderr without allocating or locking.
+/// Writes one line to stderr without allocating or locking, and without raising a signal.
 pub(crate) fn warn(message: fmt::Arguments<'_>) {
     let mut line = StackText::new();
     // An overlong message is cut short.
     let _ = write!(line, "numapool: {message}");
     let _ = line.push(b"\n");
     let bytes = line.as_bytes();
+    let raised_by_writes = SigSet::from_iter([Signal::SIGPIPE, Signal::SIGXFSZ]);
+    let Ok(before) = raised_by_writes.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
     // SAFETY: the kernel reads the slice.
-    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, bytes.as_ptr(), bytes.len()) };
+    let written =
+        unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, bytes.as_ptr(), bytes.len()) };
+    let raised = match Errno::result(written) {
+        Err(Errno::EPIPE) => Some(Signal::SIGPIPE),
+        Err(Errno::EFBIG) => Some(Signal::SIGXFSZ),
+        _ => None,
+    };
+    // One that the program blocks itself cannot harm it, and may have been pending already.
+    if let Some(signal) = raised.filter(|&signal| !before.contains(signal)) {
+        let (only, at_once) = (SigSet::from(signal), libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        // SAFETY: the kernel reads the set and the timeout.
+        unsafe { libc::sigtimedwait(only.as_ref(), std::ptr::null_mut(), &at_once) };
+    }
+    let _ = before.thread_set_mask();
 }
 
 /// Ends the process, for misuse after which the heap cannot be trusted.

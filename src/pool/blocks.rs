@@ -9,7 +9,8 @@ use super::size_class::{PAGE, span_bytes};
 use super::slabs::KEPT_SLABS;
 use super::span::Span;
 use super::{
-    Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, misuse, now_millis,
+    Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, fork, misuse,
+    now_millis,
 };
 use crate::vocabulary::{Cause, Refusal};
 
@@ -30,6 +31,7 @@ impl LiveBlock {
     /// `address` must be a live block. Only its holder may free or resize the result.
     #[inline]
     pub(crate) unsafe fn at(address: usize) -> Self {
+        fork::leave_parents_board();
         let tag = Tag::of(address);
         let Some(pool) = address_map::owner(address).filter(|_| tag != Tag::NONE) else {
             misuse::not_a_live_block(address)
@@ -234,6 +236,7 @@ impl Layer for &'static Pool {
 
     #[inline]
     fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
+        fork::leave_parents_board();
         if thread.is_calling_out(self) {
             return Err(Cause::Reentrant.into());
         }

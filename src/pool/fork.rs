@@ -1,7 +1,7 @@
 //! Keeps every pool usable in a forked child, by holding all locks across the fork.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::cache_list::PARKED;
 use super::{POOL_LIST, Pool, Thread, all_pools};
@@ -46,6 +46,22 @@ fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
     visit(PROCESS_ADMISSIONS.fork_lock());
 }
 
+/// The parent's id, from its handler until the child has left its board; otherwise 0. Relaxed: any
+/// other thread that reads it finds 0 or its own process.
+static FORKING_PROCESS: AtomicU32 = AtomicU32::new(0);
+
+/// Other libraries' handlers can run in a child before ours, and must not count on the parent's
+/// board. Every slow path calls this before it counts.
+#[inline]
+pub(super) fn leave_parents_board() {
+    let parent = FORKING_PROCESS.load(Relaxed);
+    if parent != 0 && os::is_forking() && parent != std::process::id() {
+        FORKING_PROCESS.store(0, Relaxed);
+        // SAFETY: this is the child, and its handlers are still running on its one thread.
+        unsafe { board::in_child() };
+    }
+}
+
 unsafe extern "C" fn before_fork() {
     CREATION.hold();
     POOL_LIST.hold();
@@ -53,9 +69,11 @@ unsafe extern "C" fn before_fork() {
     // SAFETY: those are all the locks there are, and a pool made from here on joins the fork.
     unsafe { os::set_forking(true) };
     board::before_fork();
+    FORKING_PROCESS.store(std::process::id(), Relaxed);
 }
 
 unsafe extern "C" fn after_fork() {
+    FORKING_PROCESS.store(0, Relaxed);
     board::after_fork();
     // SAFETY: `before_fork` and `join_fork_under_way` held them all on this thread.
     unsafe {
@@ -68,11 +86,13 @@ unsafe extern "C" fn after_fork() {
 
 /// The other threads are gone, perhaps from the middle of a call, so their caches are abandoned.
 unsafe extern "C" fn in_child() {
-    // SAFETY: the child's one thread is the one that ran `before_fork`.
-    unsafe {
-        board::in_child();
-        after_fork();
+    // A new PID namespace could give the child its parent's id, so this does not compare them.
+    if FORKING_PROCESS.load(Relaxed) != 0 {
+        // SAFETY: a forked child has one thread.
+        unsafe { board::in_child() };
     }
+    // SAFETY: that thread is the one that ran `before_fork`.
+    unsafe { after_fork() };
     PROCESS_ADMISSIONS.forget_bookings();
     for pool in all_pools() {
         let own = Thread::current().existing_cache_of(pool);
@@ -82,5 +102,7 @@ unsafe extern "C" fn in_child() {
             pool.unlist(&mut caches, cache);
         }
         pool.heap.lock().in_transit = 0;
+        // Commits take no lock, so one may have come between the board's copy and the fork.
+        pool.counters().held.store(pool.sub.ledger().held(), Relaxed);
     }
 }

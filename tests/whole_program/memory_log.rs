@@ -236,3 +236,22 @@ fn the_program_and_the_writer_share_no_descriptors() {
         assert_eq!(log.finish().unwrap(), 0);
     });
 }
+
+#[test]
+fn the_writer_has_room_in_a_program_with_much_thread_local_storage() {
+    let scratch = Scratch::new();
+    let (program, log) =
+        (scratch.compile("large_tls.c", "large_tls", &[]), scratch.path().join("log"));
+    succeed(scratch.preloaded(program).env("NUMAPOOL_LOG", &log));
+    assert_eq!(large_allocations(&lines(log)), [2]);
+}
+
+#[test]
+fn a_warning_to_a_closed_pipe_does_not_kill_the_program() {
+    let scratch = Scratch::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = scratch.preloaded(scratch.compile("large_tls.c", "large_tls", &[]));
+    let status = command.env("NUMAPOOL_POLICY", "misspelt").stderr(writer).status().unwrap();
+    assert!(status.success(), "{status}");
+}

@@ -32,6 +32,25 @@ pub(super) fn new_ring<const WORDS: usize>() -> Result<&'static Ring<WORDS>, Err
     Ok(unsafe { &*ptr::with_exposed_provenance(mapping.start) })
 }
 
+/// The thread-local storage of all loaded objects, which glibc takes out of each thread's stack.
+fn thread_local_bytes() -> usize {
+    unsafe extern "C" fn add(object: *mut libc::dl_phdr_info, _: usize, sum: *mut c_void) -> i32 {
+        // SAFETY: the loader passes a valid description, and the sum is the caller's `usize`.
+        unsafe {
+            let headers =
+                (0..usize::from((*object).dlpi_phnum)).map(|at| *(*object).dlpi_phdr.add(at));
+            for header in headers.filter(|header| header.p_type == libc::PT_TLS) {
+                *sum.cast::<usize>() += (header.p_memsz + header.p_align) as usize;
+            }
+        }
+        0
+    }
+    let mut sum = 0usize;
+    // SAFETY: `add` takes this argument.
+    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut sum).cast()) };
+    sum.next_multiple_of(Linux.page_size())
+}
+
 /// Starts a detached thread that takes no signal: neither the program's, nor the SIGPIPE or
 /// SIGXFSZ of its own writes.
 pub(super) fn spawn(work: fn()) -> Result<(), Errno> {
@@ -49,7 +68,7 @@ pub(super) fn spawn(work: fn()) -> Result<(), Errno> {
         let (mut attributes, mut thread) = (mem::zeroed(), mem::zeroed());
         libc::pthread_attr_init(&mut attributes);
         libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
-        libc::pthread_attr_setstacksize(&mut attributes, 4 << 20);
+        libc::pthread_attr_setstacksize(&mut attributes, (4 << 20) + thread_local_bytes());
         let error = libc::pthread_create(&mut thread, &attributes, run, work as *mut c_void);
         libc::pthread_attr_destroy(&mut attributes);
         error
