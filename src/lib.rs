@@ -39,7 +39,7 @@ pub use adapters::tokio;
 pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;
-pub use buffers::{Buffer, Placement};
+pub use buffers::{Buffer, Placement, staging};
 pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
 pub use layers::{MemoryLog, Step, StepGuard, Tensor};
 pub use observe::{PoolStats, ProcessLimit, Snapshot};

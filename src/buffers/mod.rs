@@ -1,6 +1,7 @@
 //! Safe owners of memory, and the question of where memory really is.
 
 mod placement;
+pub mod staging;
 #[allow(unsafe_code)]
 mod typed;
 

@@ -1,5 +1,6 @@
 //! The library as its users see it, on whatever machine runs the tests.
 
+mod big_buffers;
 mod buffer_pool;
 mod buffers;
 mod closing;
@@ -16,6 +17,7 @@ mod pool;
 mod registry;
 mod retry;
 mod scope;
+mod staging;
 #[allow(unsafe_code)]
 mod support;
 mod thread_safety;

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+mod big_buffers;
 #[allow(unsafe_code)]
 mod block;
 mod cli;
@@ -14,6 +15,7 @@ mod observing;
 mod odd_nodes;
 mod placement;
 mod spilling;
+mod staging;
 mod visitors;
 mod workers;
 
@@ -26,6 +28,8 @@ fn main() -> ExitCode {
         odd_nodes::tests,
         devices::tests,
         spilling::tests,
+        staging::tests,
+        big_buffers::tests,
         containers::tests,
         host_program::tests,
         full_nodes::tests,

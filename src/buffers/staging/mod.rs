@@ -1,0 +1,1 @@
+//! Memory near a device, registered with it once and then reused.

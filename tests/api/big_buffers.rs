@@ -1,0 +1,1 @@
+//! Replicated, interleaved, partitioned and huge buffers, and moves.

@@ -1,0 +1,1 @@
+//! Staging pools and their registrars.
