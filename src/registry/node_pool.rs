@@ -61,7 +61,7 @@ impl NodePool {
         &self.entry.stack
     }
 
-    pub(super) fn pool(&self) -> &'static Pool {
+    pub(crate) fn pool(&self) -> &'static Pool {
         self.stack().pool()
     }
 
