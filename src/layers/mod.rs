@@ -2,6 +2,7 @@
 
 #[allow(unsafe_code)]
 mod buffer_pool;
+mod direct;
 pub(crate) mod log;
 #[allow(unsafe_code)]
 mod pressure;

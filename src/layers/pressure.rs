@@ -43,11 +43,11 @@ pub(crate) struct Watermarks {
 
 /// Looks at the published live bytes on the slow path, which every change of them takes.
 pub(crate) struct Watch<L> {
-    inner: L,
+    pub(super) inner: L,
     callbacks: &'static Callbacks,
     marks: Watermarks,
     /// Relaxed: it only picks the one thread that reports a crossing.
-    is_high: AtomicBool,
+    pub(super) is_high: AtomicBool,
 }
 
 impl<L: Layer> Watch<L> {
@@ -57,7 +57,7 @@ impl<L: Layer> Watch<L> {
 
     /// A callback's own frees report nothing, so it is never called from within itself.
     #[inline]
-    fn is_watching(&self, thread: &Thread) -> bool {
+    pub(super) fn is_watching(&self, thread: &Thread) -> bool {
         self.callbacks.any.load(Relaxed) && !thread.is_calling_out(self.pool())
     }
 
@@ -66,7 +66,7 @@ impl<L: Layer> Watch<L> {
         self.pool().counters().published_live.load(Relaxed).wrapping_add(own).max(0) as usize
     }
 
-    fn report(&self, thread: &Thread, level: PressureLevel, refused_bytes: usize) {
+    pub(super) fn report(&self, thread: &Thread, level: PressureLevel, refused_bytes: usize) {
         let live_bytes = self.live(thread);
         let excess_bytes = live_bytes.saturating_sub(self.marks.low).max(refused_bytes);
         let event = Pressure { node: self.pool().node(), level, live_bytes, excess_bytes };
@@ -77,7 +77,7 @@ impl<L: Layer> Watch<L> {
         });
     }
 
-    fn report_crossings(&self, thread: &Thread) {
+    pub(super) fn report_crossings(&self, thread: &Thread) {
         if !self.is_watching(thread) {
             return;
         }

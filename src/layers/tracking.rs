@@ -15,7 +15,13 @@ impl<L: Layer> Tracking<L> {
     /// Counts `bytes` more as live, in a block that now has `block_size`. Returns whether upkeep
     /// is due.
     #[inline]
-    fn count_gain(&self, thread: &Thread, bytes: usize, blocks: u64, block_size: usize) -> bool {
+    pub(super) fn count_gain(
+        &self,
+        thread: &Thread,
+        bytes: usize,
+        blocks: u64,
+        block_size: usize,
+    ) -> bool {
         let counters = self.pool().counters();
         let Some(tally) = thread.tally_of(self.pool()) else {
             raise(&counters.largest_block, block_size);
@@ -39,7 +45,7 @@ impl<L: Layer> Tracking<L> {
     }
 
     #[inline]
-    fn count_loss(&self, thread: &Thread, bytes: usize, blocks: u64) -> bool {
+    pub(super) fn count_loss(&self, thread: &Thread, bytes: usize, blocks: u64) -> bool {
         let counters = self.pool().counters();
         let is_away = thread.home() != self.pool().node();
         let Some(tally) = thread.tally_of(self.pool()) else {

@@ -22,6 +22,7 @@ mod blocks;
 mod cache;
 #[allow(unsafe_code)]
 mod cache_list;
+mod direct;
 #[allow(unsafe_code)]
 #[cfg(test)]
 mod foreign_free_model;

@@ -1,6 +1,8 @@
 //! `ProcessState`: for each node one pool in its layers, and the way from a device to its pool.
 
 mod config;
+#[allow(unsafe_code)]
+pub(crate) mod direct;
 #[cfg(test)]
 mod fault_tests;
 #[allow(unsafe_code)]

@@ -6,6 +6,7 @@
 
 mod api;
 mod context;
+mod direct;
 mod event;
 mod file;
 mod json;

@@ -1,0 +1,1 @@
+//! What the layers do for memory that is mapped directly, past the pool's heap.

@@ -1,0 +1,1 @@
+//! Records a node's share of a direct mapping as one block.
