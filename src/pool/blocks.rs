@@ -14,6 +14,9 @@ use super::{
 };
 use crate::vocabulary::{Cause, Refusal};
 
+/// Busy threads can take reclaimed memory into their caches again before the request gets to it.
+const MOST_RECLAIMS: u32 = 4;
+
 /// A block that a caller holds, as the address map knows it. Having one is the right to free it.
 pub(crate) struct LiveBlock {
     pool: &'static Pool,
@@ -247,17 +250,18 @@ impl Layer for &'static Pool {
             return Err(Cause::TooLarge.into());
         }
         thread.expect_to_stay();
-        let mut has_reclaimed = request.effort < Effort::Reclaim;
+        let mut reclaims = if request.effort < Effort::Reclaim { 0 } else { MOST_RECLAIMS };
         loop {
             let refusal = match self.allocate_once(thread, request) {
                 Ok(block) => return Ok(block),
                 Err(refusal) => refusal,
             };
-            if has_reclaimed || !refusal.cause.may_pass() || !self.reclaim(thread, refusal.cause) {
+            if reclaims == 0 || !refusal.cause.may_pass() {
                 self.release_if_closed(thread);
                 return Err(refusal);
             }
-            has_reclaimed = true;
+            // One more try even if nothing is found: another thread may just have reclaimed it.
+            reclaims = if self.reclaim(thread, refusal.cause) { reclaims - 1 } else { 0 };
         }
     }
 

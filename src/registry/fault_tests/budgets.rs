@@ -1,6 +1,7 @@
 //! Limits, the node's headroom and cgroups.
 
 use super::*;
+use crate::os::Advice;
 use crate::os::fake::FakeKernel;
 use crate::vocabulary::Amount;
 
@@ -160,6 +161,25 @@ fn idle_memory_on_other_nodes_is_given_up_for_a_full_cgroup() {
     set_cgroup(rig.kernel, 128 * MIB, 128 * MIB, 0);
     assert_eq!(refusal(rig.pool(0), 4 * MIB), Cause::Cgroup);
     assert_eq!(rig.pool(1).stats().held_bytes(), 0);
+    rig.finish();
+}
+
+#[test]
+fn memory_that_comes_back_while_a_request_reclaims_is_not_missed() {
+    let rig = Rig::new(machine(4 * KIB, &[0, 1]), config());
+    set_cgroup(rig.kernel, 128 * MIB, 0, 0);
+    let mut block = Some(take(rig.pool(0), 4 * MIB));
+    drop(take(rig.pool(1), 4 * MIB));
+    set_cgroup(rig.kernel, 128 * MIB, 128 * MIB, 0);
+    // The reclaim finds nothing itself, and the block is freed in the middle of it.
+    rig.kernel.set_fault(move |call| {
+        (call == Call::Advise(Advice::Discard)).then(|| {
+            drop(block.take());
+            Errno::EIO
+        })
+    });
+    drop(take(rig.pool(0), 4 * MIB));
+    rig.kernel.clear_fault();
     rig.finish();
 }
 
