@@ -47,6 +47,7 @@ const MAY_USE_UNSAFE: &str = "
     pool::purge
     pool::thread
     pool::thread_slot
+    registry::annex
     registry::node_pool
     sub_allocator::board
     sub_allocator::metadata

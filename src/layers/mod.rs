@@ -1,5 +1,6 @@
 //! Wrappers round an allocator: tracking, the memory log, pressure, retry, scopes and fixed-size buffers.
 
+mod annex;
 #[allow(unsafe_code)]
 mod buffer_pool;
 mod direct;
@@ -25,6 +26,7 @@ mod sync {
     pub(super) use parking_lot::Mutex;
 }
 
+pub(crate) use annex::AnnexStack;
 pub use buffer_pool::{BufferPool, PooledBuffer};
 pub(crate) use log::Logging;
 pub use log::{MemoryLog, Step, StepGuard, Tensor};

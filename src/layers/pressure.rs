@@ -10,7 +10,7 @@ use crate::pool::{
     Block, CachedLayer, Class, Effort, Entered, Layer, LiveBlock, Pool, Request, Thread,
 };
 use crate::sub_allocator::call_user;
-use crate::vocabulary::{Pressure, PressureLevel, Refusal};
+use crate::vocabulary::{Cause, Pressure, PressureLevel, Refusal};
 
 type Callback = Arc<dyn Fn(Pressure) + Send + Sync>;
 
@@ -77,6 +77,30 @@ impl<L: Layer> Watch<L> {
         });
     }
 
+    /// Gives the callbacks a chance to make room if `source` refuses for a shortage.
+    #[inline]
+    fn allocate_from(
+        &self,
+        source: &impl Layer,
+        thread: &Thread,
+        request: Request,
+        is_shortage: impl Fn(Cause) -> bool,
+    ) -> Result<Block, Refusal> {
+        let mut outcome = source.allocate(thread, request);
+        if request.effort == Effort::Reclaim
+            && outcome.as_ref().is_err_and(|refusal| is_shortage(refusal.cause))
+            && self.is_watching(thread)
+        {
+            self.is_high.store(true, Relaxed);
+            self.report(thread, PressureLevel::High, request.size);
+            outcome = source.allocate(thread, request);
+        }
+        if outcome.is_ok() {
+            self.report_crossings(thread);
+        }
+        outcome
+    }
+
     pub(super) fn report_crossings(&self, thread: &Thread) {
         if !self.is_watching(thread) {
             return;
@@ -102,19 +126,7 @@ impl<L: Layer> Layer for Watch<L> {
 
     #[inline]
     fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
-        let mut outcome = self.inner.allocate(thread, request);
-        if request.effort == Effort::Reclaim
-            && outcome.as_ref().is_err_and(|refusal| refusal.cause.may_pass())
-            && self.is_watching(thread)
-        {
-            self.is_high.store(true, Relaxed);
-            self.report(thread, PressureLevel::High, request.size);
-            outcome = self.inner.allocate(thread, request);
-        }
-        if outcome.is_ok() {
-            self.report_crossings(thread);
-        }
-        outcome
+        self.allocate_from(&self.inner, thread, request, Cause::may_pass)
     }
 
     #[inline]
@@ -141,5 +153,35 @@ impl<L: CachedLayer> CachedLayer for Watch<L> {
     unsafe fn put_cached(cache: &mut Entered, class: Class, address: usize) -> bool {
         // SAFETY: the caller's promise is passed on.
         unsafe { L::put_cached(cache, class, address) }
+    }
+}
+
+/// Puts an annex under its host's watch, so that the node reports each crossing once.
+pub(crate) struct SharedWatch<L, H: 'static> {
+    pub(super) inner: L,
+    pub(super) host: &'static Watch<H>,
+}
+
+impl<L: Layer, H: Layer> Layer for SharedWatch<L, H> {
+    fn pool(&self) -> &'static Pool {
+        self.inner.pool()
+    }
+
+    fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
+        if thread.is_calling_out(self.host.pool()) {
+            return Err(Cause::Reentrant.into());
+        }
+        let is_node_short = |cause: Cause| cause.may_pass() && !cause.limits_registration();
+        self.host.allocate_from(&self.inner, thread, request, is_node_short)
+    }
+
+    fn free(&self, thread: &Thread, block: LiveBlock) -> bool {
+        let reached_node = self.inner.free(thread, block);
+        self.host.report_crossings(thread);
+        reached_node
+    }
+
+    fn resize(&self, _: &Thread, _: &mut LiveBlock, _: usize, _: Effort) -> bool {
+        false
     }
 }

@@ -10,11 +10,21 @@ use crate::vocabulary::{Cause, Refusal};
 pub(crate) struct Retry<L> {
     pub(super) inner: L,
     pub(super) queue: WaitQueue,
+    /// For an annex, its host's queue, which also holds requests back and is also woken.
+    pub(super) host: Option<&'static WaitQueue>,
 }
 
 impl<L: Layer> Retry<L> {
     pub(crate) fn new(inner: L) -> Self {
-        Self { inner, queue: WaitQueue::new() }
+        Self { inner, queue: WaitQueue::new(), host: None }
+    }
+
+    #[inline]
+    fn wake_first(&self) {
+        self.queue.wake_first();
+        if let Some(host) = self.host {
+            host.wake_first();
+        }
     }
 
     #[cold]
@@ -23,7 +33,8 @@ impl<L: Layer> Retry<L> {
             Err(refusal) if refusal.cause.may_pass() => {}
             outcome => return outcome,
         }
-        if self.queue.lets_pass(request.size, coarse_millis()) {
+        let lets_pass = |queue: &WaitQueue| queue.lets_pass(request.size, coarse_millis());
+        if lets_pass(&self.queue) && self.host.is_none_or(lets_pass) {
             return self.inner.allocate(thread, request);
         }
         let cgroup_limit = self.pool().sub_allocator().cgroup_limit();
@@ -40,7 +51,7 @@ impl<L: Layer> Layer for Retry<L> {
 
     #[inline]
     fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
-        if self.has_waiters() {
+        if self.has_waiters() || self.host.is_some_and(WaitQueue::has_waiters) {
             return self.allocate_behind_waiters(thread, request);
         }
         self.inner.allocate(thread, request)
@@ -53,7 +64,7 @@ impl<L: Layer> Layer for Retry<L> {
         }
         let reached_node = self.inner.free(thread, block);
         if reached_node {
-            self.queue.wake_first();
+            self.wake_first();
         }
         reached_node
     }
@@ -77,7 +88,7 @@ impl<L: Layer> Layer for Retry<L> {
     }
 
     fn memory_returned(&self) {
-        self.queue.wake_first();
+        self.wake_first();
     }
 }
 

@@ -30,6 +30,7 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// Not for an annex, whose figures are part of its host's.
     pub(crate) fn read(pool: &Pool) -> Self {
         let counters = pool.counters();
         let (totals, threads) = pool.totals();
@@ -208,7 +209,10 @@ pub(crate) fn explain(
     waited: Duration,
 ) -> AllocError {
     pool.counters().failures.fetch_add(1, Relaxed);
-    let Stats { node, limit, live, held, .. } = Stats::read(pool);
+    let Stats { node, mut limit, live, held, .. } = Stats::read(pool.host());
+    if refusal.cause == Cause::TooLarge {
+        limit = pool.sub_allocator().ledger().limit();
+    }
     if let (Cause::Limit, Some(limit)) = (refusal.cause, limit) {
         // A little is always lost to the ends of slabs, and that is no cause worth naming.
         if limit.saturating_sub(live) >= size.saturating_add(limit / 8) {

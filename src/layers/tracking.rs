@@ -6,8 +6,22 @@ use crate::pool::{
     Block, CachedLayer, Class, Effort, Entered, Layer, LiveBlock, Pool, Request, Thread, Totals,
     publish,
 };
-use crate::sub_allocator::raise;
+use crate::sub_allocator::{Counters, raise};
 use crate::vocabulary::Refusal;
+
+/// Counts on the node itself, without a thread's tally.
+pub(super) fn publish_gain(counters: &Counters, bytes: usize, blocks: u64, block_size: usize) {
+    raise(&counters.largest_block, block_size);
+    let (allocated_bytes, allocations) = (bytes as u64, blocks);
+    Totals { allocated_bytes, allocations, ..Totals::default() }.retire(counters);
+    publish(counters, bytes as isize);
+}
+
+pub(super) fn publish_loss(counters: &Counters, bytes: usize, blocks: u64, is_away: bool) {
+    let (freed_bytes, remote_frees) = (bytes as u64, if is_away { blocks } else { 0 });
+    Totals { freed_bytes, frees: blocks, remote_frees, ..Totals::default() }.retire(counters);
+    publish(counters, -(bytes as isize));
+}
 
 pub(crate) struct Tracking<L>(pub(crate) L);
 
@@ -24,10 +38,7 @@ impl<L: Layer> Tracking<L> {
     ) -> bool {
         let counters = self.pool().counters();
         let Some(tally) = thread.tally_of(self.pool()) else {
-            raise(&counters.largest_block, block_size);
-            let (allocated_bytes, allocations) = (bytes as u64, blocks);
-            Totals { allocated_bytes, allocations, ..Totals::default() }.retire(counters);
-            publish(counters, bytes as isize);
+            publish_gain(counters, bytes, blocks, block_size);
             return false;
         };
         // The first block of each size comes this way, so the fast path need not look.
@@ -49,10 +60,7 @@ impl<L: Layer> Tracking<L> {
         let counters = self.pool().counters();
         let is_away = thread.home() != self.pool().node();
         let Some(tally) = thread.tally_of(self.pool()) else {
-            let (freed_bytes, remote_frees) = (bytes as u64, if is_away { blocks } else { 0 });
-            Totals { freed_bytes, frees: blocks, remote_frees, ..Totals::default() }
-                .retire(counters);
-            publish(counters, -(bytes as isize));
+            publish_loss(counters, bytes, blocks, is_away);
             return false;
         };
         let is_due = tally.freed.add(bytes, blocks);

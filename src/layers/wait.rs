@@ -23,6 +23,9 @@ struct Wait<'a, L: Layer> {
     retry: &'a Retry<L>,
     request: Request,
     ticket: Ticket,
+    /// An annex's first waiter also stands in its host's queue, unless all that it lacks is room
+    /// to register, which must not hold up the node.
+    host_ticket: Option<Ticket>,
     started: Instant,
     /// `None` if it lies beyond the end of the clock.
     deadline: Option<Instant>,
@@ -41,6 +44,7 @@ impl<'a, L: Layer> Wait<'a, L> {
             retry,
             request,
             ticket: retry.queue.issue_ticket(),
+            host_ticket: None,
             started,
             deadline: started.checked_add(patience),
             next_poll: started,
@@ -52,7 +56,9 @@ impl<'a, L: Layer> Wait<'a, L> {
     /// Tries if it is this request's turn, and otherwise says when to come back unless woken.
     fn step(&mut self, waker: &Waker) -> ControlFlow<Result<Block, AllocError>, Instant> {
         let is_first =
-            self.retry.queue.check_in(self.ticket, self.request.size, waker, coarse_millis());
+            self.retry.queue.check_in(self.ticket, self.request.size, waker, coarse_millis())
+                && (self.retry.host.is_none_or(|host| !host.has_waiters())
+                    || self.join_host(waker));
         let now = self.count_time();
         let is_last_try = self.deadline.is_some_and(|deadline| now >= deadline);
         let is_poll_due = now >= self.next_poll;
@@ -63,10 +69,16 @@ impl<'a, L: Layer> Wait<'a, L> {
             let waited = (now - self.started).as_millis() as u64;
             let has_turn = is_first || self.retry.queue.lets_jump(waited, coarse_millis());
             let layer: &dyn Layer = if has_turn { &self.retry.inner } else { self.retry };
-            match layer.allocate(Thread::current(), self.request.with(effort)) {
+            match self.attempt(layer, effort) {
                 Ok(block) => return Break(Ok(block)),
                 Err(refusal) if is_last_try || !refusal.cause.may_pass() => {
                     return Break(Err(self.fail(refusal)));
+                }
+                Err(refusal) if refusal.cause.limits_registration() => self.leave_host(),
+                // The host woke nobody for what it got back before this waiter had joined it.
+                Err(_) if self.retry.host.is_some() && self.host_ticket.is_none() => {
+                    self.join_host(waker);
+                    return self.step(waker);
                 }
                 Err(_) => {}
             }
@@ -76,6 +88,32 @@ impl<'a, L: Layer> Wait<'a, L> {
             self.next_poll = Instant::now() + POLL_PERIOD;
         }
         Continue(self.deadline.map_or(self.next_poll, |deadline| deadline.min(self.next_poll)))
+    }
+
+    /// A wake-up may be for memory that now idles in another pool on the same ledger.
+    fn attempt(&self, layer: &dyn Layer, effort: Effort) -> Result<Block, Refusal> {
+        let (thread, request) = (Thread::current(), self.request.with(effort));
+        layer.allocate(thread, request).or_else(|refusal| {
+            match effort < Effort::Reclaim && layer.pool().take_from_siblings(thread, refusal.cause)
+            {
+                true => layer.allocate(thread, request),
+                false => Err(refusal),
+            }
+        })
+    }
+
+    /// Takes or keeps a place in the host's queue, and returns whether it is the first.
+    fn join_host(&mut self, waker: &Waker) -> bool {
+        self.retry.host.is_none_or(|host| {
+            let ticket = *self.host_ticket.get_or_insert_with(|| host.issue_ticket());
+            host.check_in(ticket, self.request.size, waker, coarse_millis())
+        })
+    }
+
+    fn leave_host(&mut self) {
+        if let Some((host, ticket)) = self.retry.host.zip(self.host_ticket.take()) {
+            host.leave(ticket);
+        }
     }
 
     fn fail(&self, refusal: Refusal) -> AllocError {
@@ -96,6 +134,7 @@ impl<L: Layer> Drop for Wait<'_, L> {
         let waited = self.count_time() - self.started;
         super::log::wait(self.retry.pool(), self.request.size, waited);
         self.retry.pool().counters().waiters.fetch_sub(1, Relaxed);
+        self.leave_host();
         self.retry.queue.leave(self.ticket);
     }
 }

@@ -42,7 +42,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// This process's figures.
     pub fn current() -> Self {
-        Self::from_rows(all_pools().map(|pool| (pool.counters(), Stats::read(pool))))
+        let hosts = all_pools().filter(|pool| !pool.is_annex());
+        Self::from_rows(hosts.map(|pool| (pool.counters(), Stats::read(pool))))
     }
 
     /// The figures of another process of the same user, which is not disturbed and need not have

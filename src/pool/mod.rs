@@ -14,6 +14,7 @@
 
 #[allow(unsafe_code)]
 mod address_map;
+mod annex;
 #[allow(unsafe_code)]
 mod bins;
 #[allow(unsafe_code)]

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::node_pool::Entry;
 use super::{NodePool, PoolConfig};
 use crate::layers::{Callbacks, Logging, Retry, Tracking, Watch};
-use crate::os::{Kernel, nodes};
+use crate::os::{Errno, Kernel, nodes};
 use crate::pool::Pool;
 use crate::sub_allocator::{
     Admissions, Ledger, PoolKind, SubAllocatorSettings, Visitors, system_failure,
@@ -75,7 +75,10 @@ impl Registry {
     pub(super) fn close(&self) {
         *self.is_open.write() = false;
         self.hooks.callbacks.clear();
-        self.pools().for_each(|handle| handle.pool().close());
+        for handle in self.pools() {
+            handle.pool().annexes().for_each(Pool::close_alone);
+            handle.pool().close();
+        }
         self.hooks.visitors.leave();
     }
 
@@ -115,8 +118,7 @@ impl Registry {
         config: &PoolConfig,
     ) -> Result<NodePool, Refusal> {
         let node = slot.node;
-        let reread = || nodes::memory(self.kernel, node).map(|memory| memory.total);
-        let node_bytes = match (node_bytes.map_or_else(reread, Ok), config.limit) {
+        let node_bytes = match (self.bytes_of(node, node_bytes), config.limit) {
             (Err(errno), Some(Amount::Share(_))) => return Err(system_failure(errno)),
             (bytes, _) => bytes.unwrap_or(usize::MAX),
         };
@@ -125,17 +127,8 @@ impl Registry {
         let ledger =
             slot.ledger.get().copied().map_or_else(|| Ledger::new(self.kernel, None), Ok)?;
         let ledger = slot.ledger.get_or_init(|| ledger);
-        let settings = SubAllocatorSettings {
-            kernel: self.kernel,
-            admissions: self.admissions,
-            node,
-            policy: Some(config.policy),
-            require_binding: config.require_binding,
-            huge_pages: config.huge_pages,
-            keep_free: config.keep_free.of(node_bytes),
-            ledger: ledger.with_limit(config.limit.map(|limit| limit.of(node_bytes))),
-            visitors: Some(&self.hooks.visitors),
-        };
+        let ledger = ledger.with_limit(config.limit.map(|limit| limit.of(node_bytes)));
+        let settings = self.settings(node, node_bytes, config, ledger);
         let wrap = |pool: &'static Pool| {
             let sub = pool.sub_allocator();
             let capacity = sub.largest_request().min(sub.cgroup_limit().unwrap_or(node_bytes));
@@ -147,6 +140,31 @@ impl Registry {
         };
         let entry = Pool::create_within(settings, config.idle_delay, wrap, |entry| &entry.stack)?;
         Ok(NodePool::new(entry, config.when_full))
+    }
+
+    /// The node's memory, from the kernel if the topology did not know it.
+    pub(super) fn bytes_of(&self, node: NodeId, known: Option<usize>) -> Result<usize, Errno> {
+        known.map_or_else(|| nodes::memory(self.kernel, node).map(|memory| memory.total), Ok)
+    }
+
+    pub(super) fn settings(
+        &self,
+        node: NodeId,
+        node_bytes: usize,
+        config: &PoolConfig,
+        ledger: Ledger,
+    ) -> SubAllocatorSettings {
+        SubAllocatorSettings {
+            kernel: self.kernel,
+            admissions: self.admissions,
+            node,
+            policy: Some(config.policy),
+            require_binding: config.require_binding,
+            huge_pages: config.huge_pages,
+            keep_free: config.keep_free.of(node_bytes),
+            ledger,
+            visitors: Some(&self.hooks.visitors),
+        }
     }
 
     /// The other nodes whose memory this process may use, nearest first.
@@ -161,7 +179,7 @@ impl Registry {
     }
 }
 
-fn creation_error(node: NodeId, refusal: Refusal) -> Error {
+pub(super) fn creation_error(node: NodeId, refusal: Refusal) -> Error {
     let errno = refusal.source.as_ref().and_then(io::Error::raw_os_error);
     let (kind, reason) = match (refusal.cause, errno) {
         (Cause::Placement, Some(libc::EPERM | libc::ENOSYS)) => (

@@ -7,7 +7,7 @@ use super::slots::Registry;
 use super::{NodePool, PoolConfig};
 use crate::layers::{Stats, log};
 use crate::os::{Kernel, Linux};
-use crate::pool::Thread;
+use crate::pool::{Pool, Thread};
 use crate::sub_allocator::{Admissions, PROCESS_ADMISSIONS, Visitor};
 use crate::topology::Topology;
 use crate::vocabulary::{Error, ErrorKind, NodeId, Pressure, Region};
@@ -38,7 +38,7 @@ static INSTALLED: OnceLock<ProcessState> = OnceLock::new();
 /// [`Cause::Closed`]: crate::Cause::Closed
 ///
 /// Each pool ever made keeps about 30 KiB of control data for the life of the process.
-pub struct ProcessState(Arc<Registry>);
+pub struct ProcessState(pub(super) Arc<Registry>);
 
 impl ProcessState {
     /// A registry for this machine whose pools have the default [`PoolConfig`].
@@ -164,7 +164,8 @@ impl ProcessState {
     /// before the region is released. No lock of the allocator is held meanwhile, and a hook that
     /// allocates from the same pool gets an error.
     ///
-    /// Fails with [`ErrorKind::TooLate`] after the first allocation.
+    /// Fails with [`ErrorKind::TooLate`] after the first allocation. The regions of a
+    /// [staging pool](crate::staging) are seen only by its own visitor.
     pub fn add_visitor(
         &self,
         on_alloc: impl Fn(Region) -> io::Result<()> + Send + Sync + 'static,
@@ -200,9 +201,11 @@ impl ProcessState {
         self.pools().map(|pool| pool.stats()).collect()
     }
 
-    /// [Trims](NodePool::trim) every pool, and returns how many bytes went back to the kernel.
+    /// [Trims](NodePool::trim) every pool, staging pools included, and returns how many bytes went
+    /// back to the kernel.
     pub fn trim(&self) -> usize {
-        self.pools().map(|pool| pool.trim()).sum()
+        let annexes = self.pools().flat_map(|host| host.pool().annexes());
+        annexes.chain(self.pools().map(|host| host.pool())).map(Pool::trim).sum()
     }
 }
 

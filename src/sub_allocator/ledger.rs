@@ -22,20 +22,63 @@ pub(crate) struct Ledger {
     /// The counters only mirror this, because the child of a raw `clone` goes on sharing them.
     held: &'static AtomicUsize,
     counters: &'static Counters,
+    annex: Option<&'static AnnexAccount>,
+}
+
+/// The part of a node's held bytes that belongs to an annex, a further pool on the same ledger.
+/// Relaxed: these are figures, and no other memory is published through them.
+struct AnnexAccount {
+    limit: Option<usize>,
+    held: AtomicUsize,
+    /// The size that its next region should have.
+    step: AtomicUsize,
+}
+
+/// Adds `bytes` unless that would pass the limit, and returns whether it did.
+fn add_within(held: &AtomicUsize, bytes: usize, limit: Option<usize>) -> bool {
+    let fits = |sum: &usize| limit.is_none_or(|limit| *sum <= limit);
+    held.try_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(fits)).is_ok()
 }
 
 impl Ledger {
     pub(crate) fn new(kernel: &dyn Kernel, limit: Option<usize>) -> Result<Self, Refusal> {
         let (held, private) = metadata::new_counters(kernel)?;
-        Ok(Self { limit, held, counters: board::new_row().unwrap_or(private) })
+        Ok(Self { limit, held, counters: board::new_row().unwrap_or(private), annex: None })
     }
 
     pub(crate) fn with_limit(self, limit: Option<usize>) -> Self {
         Self { limit, ..self }
     }
 
+    /// The same ledger for an annex, which may have a limit of its own as well. Allocates, and so
+    /// is only for set-up.
+    pub(crate) fn for_annex(self, limit: Option<usize>) -> Self {
+        let account = AnnexAccount { limit, held: AtomicUsize::new(0), step: AtomicUsize::new(0) };
+        Self { annex: Some(Box::leak(Box::new(account))), ..self }
+    }
+
+    pub(crate) fn is_annex(&self) -> bool {
+        self.annex.is_some()
+    }
+
+    pub(crate) fn annex_held(&self) -> usize {
+        self.annex.map_or(0, |annex| annex.held.load(Relaxed))
+    }
+
+    pub(crate) fn annex_limit(&self) -> Option<usize> {
+        self.annex?.limit
+    }
+
+    /// Has an annex grow by `bytes` next, in whole blocks of `unit`, as far as the limits allow.
+    pub(crate) fn plan_step(&self, bytes: usize, unit: usize) {
+        let Some(annex) = self.annex else { return };
+        let own_room = annex.limit.unwrap_or(usize::MAX).saturating_sub(self.annex_held());
+        annex.step.store(bytes.min(own_room).min(self.node_room()) / unit * unit, Relaxed);
+    }
+
+    /// The node's limit, or an annex's own if that is lower.
     pub(crate) fn limit(&self) -> Option<usize> {
-        self.limit
+        self.limit.into_iter().chain(self.annex_limit()).min()
     }
 
     #[inline]
@@ -47,15 +90,24 @@ impl Ledger {
         self.held.load(Relaxed)
     }
 
+    /// The most that growth should take: what the limit leaves, and for an annex one step.
     pub(crate) fn room(&self) -> usize {
+        self.node_room().min(self.annex.map_or(usize::MAX, |annex| annex.step.load(Relaxed)))
+    }
+
+    fn node_room(&self) -> usize {
         self.limit.unwrap_or(usize::MAX).saturating_sub(self.held())
     }
 
     /// Books bytes before they are committed, so that racing threads cannot pass the limit.
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), Cause> {
-        let limit = self.limit.unwrap_or(usize::MAX);
-        let within_limit = |held: usize| held.checked_add(bytes).filter(|&sum| sum <= limit);
-        self.held.try_update(Relaxed, Relaxed, within_limit).or(Err(Cause::Limit))?;
+        if self.annex.is_some_and(|annex| !add_within(&annex.held, bytes, annex.limit)) {
+            return Err(Cause::StagingFull);
+        }
+        if !add_within(self.held, bytes, self.limit) {
+            self.credit_annex(bytes);
+            return Err(Cause::Limit);
+        }
         self.counters.held.fetch_add(bytes, Relaxed);
         Ok(())
     }
@@ -68,6 +120,13 @@ impl Ledger {
     pub(crate) fn credit(&self, bytes: usize) {
         self.counters.held.fetch_sub(bytes, Relaxed);
         self.held.fetch_sub(bytes, Relaxed);
+        self.credit_annex(bytes);
+    }
+
+    fn credit_annex(&self, bytes: usize) {
+        if let Some(annex) = self.annex {
+            annex.held.fetch_sub(bytes, Relaxed);
+        }
     }
 
     pub(super) fn announce(&self, region: Extent, is_growth: bool) {

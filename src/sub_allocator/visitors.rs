@@ -11,6 +11,11 @@ use crate::vocabulary::{Cause, Refusal, Region};
 pub(crate) trait Visitor: Send + Sync {
     fn on_alloc(&self, region: Region) -> io::Result<()>;
     fn on_free(&self, region: Region);
+
+    /// What an error from `on_alloc` means for the request.
+    fn cause_of(&self, _error: &io::Error) -> Cause {
+        Cause::Visitor
+    }
 }
 
 type List = Arc<[Arc<dyn Visitor>]>;
@@ -90,8 +95,9 @@ impl Visitors {
             }
         });
         let Some((accepted, source)) = failure else { return Ok(()) };
+        let cause = source.as_ref().map_or(Cause::Visitor, |error| list[accepted].cause_of(error));
         self.undo(list, accepted, region);
-        Err(Refusal { cause: Cause::Visitor, source })
+        Err(Refusal { cause, source })
     }
 
     pub(super) fn visit_released(&self, region: Region) {

@@ -21,7 +21,7 @@ pub enum Cause {
     Cgroup,
     /// The kernel refused address space: `RLIMIT_AS`, strict overcommit or the mapping count.
     AddressSpace,
-    /// The process locks its memory and has reached `RLIMIT_MEMLOCK`.
+    /// The process locks or registers memory and has reached `RLIMIT_MEMLOCK`.
     MemoryLock,
     /// Earlier requests are waiting for memory, and this one may not wait.
     Queued,
@@ -37,16 +37,23 @@ pub enum Cause {
     BufferCap,
     /// A system call or the underlying allocator failed for another reason.
     System,
+    /// A staging pool has reached its own limit, or a visitor can register no more regions.
+    StagingFull,
+    /// A forked child asked a staging pool that its parent made.
+    Forked,
 }
 
 impl Cause {
     /// Whether memory that is returned later could let the request through.
     pub(crate) fn may_pass(self) -> bool {
         use Cause::*;
-        matches!(
-            self,
-            Limit | Fragmentation | NodeFull | Cgroup | AddressSpace | MemoryLock | Queued
-        )
+        matches!(self, Limit | Fragmentation | NodeFull | Cgroup | AddressSpace | Queued)
+            || self.limits_registration()
+    }
+
+    /// Whether a staging pool that meets this is short of something other than the node's memory.
+    pub(crate) fn limits_registration(self) -> bool {
+        matches!(self, Self::MemoryLock | Self::StagingFull)
     }
 
     fn explanation(self) -> &'static str {
@@ -77,6 +84,10 @@ impl Cause {
             }
             Self::BufferCap => "all buffers are in use; drop one or raise the cap",
             Self::System => "the system refused",
+            Self::StagingFull => "the staging pool can register no more; drop buffers",
+            Self::Forked => {
+                "the staging pool is registered for the parent process; make another after the fork"
+            }
         }
     }
 }
@@ -96,6 +107,11 @@ impl From<Cause> for Refusal {
 
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A staging pool's own account of this limit has the remedy too, and its value.
+        let account = self.source.as_ref().and_then(io::Error::get_ref);
+        if let (Cause::MemoryLock, Some(account)) = (self.cause, account) {
+            return write!(f, "{account}");
+        }
         f.write_str(self.cause.explanation())?;
         self.source.as_ref().map_or(Ok(()), |source| write!(f, ": {source}"))
     }

@@ -161,5 +161,7 @@ fn cause_name(cause: Cause) -> &'static str {
         Cause::Reentrant => "reentrant",
         Cause::BufferCap => "buffer_cap",
         Cause::System => "system",
+        Cause::StagingFull => "staging_full",
+        Cause::Forked => "forked",
     }
 }

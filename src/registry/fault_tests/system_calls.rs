@@ -1,11 +1,16 @@
 //! A mixed workload, once for each of its system calls that could fail.
 
+use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use super::*;
 use crate::os::fake::FakeKernel;
 use crate::os::{Access, Advice, Existing};
-use crate::vocabulary::ErrorKind;
+use crate::registry::{AnnexPool, AnnexSettings};
+use crate::sub_allocator::Visitor;
+use crate::vocabulary::{ErrorKind, Region};
 
 const fn allocate(size: usize, align: usize, zeroed: bool) -> Step {
     Step::Allocate { size, align, zeroed }
@@ -101,6 +106,61 @@ fn survive_each_call(policy: Policy, expected: &[Call]) {
                 assert!(failed.contains(call), "the workload never made the call {call:?}");
             }
         }
+    }
+}
+
+/// Counts the bytes that are registered.
+#[derive(Default)]
+struct Registered(AtomicUsize);
+
+impl Visitor for Registered {
+    fn on_alloc(&self, region: Region) -> io::Result<()> {
+        self.0.fetch_add(region.bytes, SeqCst);
+        Ok(())
+    }
+
+    fn on_free(&self, region: Region) {
+        self.0.fetch_sub(region.bytes, SeqCst);
+    }
+}
+
+/// As `survive`, for an annex.
+fn survive_in_annex(page_size: usize, nth: usize, failure: Failure) -> Option<Call> {
+    let rig = Rig::new(machine(page_size, &[0]), config().limit(4 * MIB));
+    let (host, registered) = (rig.pool(0), Arc::new(Registered::default()));
+    let visitor = Arc::clone(&registered);
+    let settings =
+        AnnexSettings { policy: Policy::Strict, limit: None, allows_huge_pages: false, visitor };
+    let annex = AnnexPool::new(&rig.state, host.node(), settings).unwrap();
+    let failed = fail_at(rig.kernel, nth, failure);
+    let mut is_refused = annex.reserve(3, 100 * KIB).is_err();
+    for sizes in [[1, 100 * KIB], [3 * MIB, 5 * KIB]] {
+        for block in sizes.map(|size| annex.allocate(size, Duration::ZERO)) {
+            is_refused |= block.is_err();
+            assert!(block.iter().all(|it| it.bytes().as_ptr().addr().is_multiple_of(page_size)));
+        }
+        annex.pool().validate();
+        assert_eq!(host.stats().held_bytes(), registered.0.load(SeqCst));
+        rig.state.trim();
+        assert_eq!(host.stats().held_bytes(), registered.0.load(SeqCst));
+    }
+    let failed = failed.get().copied();
+    assert!(failed.is_some() || !is_refused, "refused for no reason");
+
+    rig.kernel.clear_fault();
+    annex.allocate(4 * MIB, Duration::ZERO).unwrap();
+    drop(annex);
+    assert_eq!((registered.0.load(SeqCst), Arc::strong_count(&registered)), (0, 1));
+    rig.finish();
+    failed
+}
+
+#[test]
+fn an_annex_survives_each_failed_call() {
+    for (page_size, failure) in [(4 * KIB, Failure::Outage), (64 * KIB, Failure::Shortage)] {
+        let failed: Vec<_> =
+            (1..).map_while(|nth| survive_in_annex(page_size, nth, failure)).collect();
+        assert!(failed.contains(&POPULATE) && failed.contains(&DISCARD), "{failed:?}");
     }
 }
 

@@ -1,0 +1,73 @@
+//! Annexes: further pools on the ledger of a node's pool, their host. Each has its own regions.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::cache_list::Whose;
+use super::size_class::span_bytes;
+use super::{Class, Pool, Request, Thread, all_pools};
+use crate::vocabulary::Cause;
+
+impl Pool {
+    pub(crate) fn is_annex(&self) -> bool {
+        self.sub.ledger().is_annex()
+    }
+
+    fn on_same_ledger(&self) -> impl Iterator<Item = &'static Self> + use<> {
+        let ledger = self.sub.ledger();
+        all_pools().filter(|pool| pool.sub.ledger().is(ledger))
+    }
+
+    /// The pool whose figures include this one's: itself, unless it is an annex.
+    pub(crate) fn host(&self) -> &Self {
+        let host = || self.on_same_ledger().find(|pool| !pool.is_annex());
+        self.is_annex().then(host).flatten().unwrap_or(self)
+    }
+
+    /// The open annexes on this pool's ledger.
+    pub(crate) fn annexes(&self) -> impl Iterator<Item = &'static Self> + use<> {
+        self.on_same_ledger().filter(|pool| pool.is_annex() && !pool.is_closed())
+    }
+
+    /// As `close`, but the node's figures go on counting as open.
+    pub(crate) fn close_alone(&self) {
+        self.closed.store(true, Relaxed);
+        self.trim();
+    }
+
+    /// Decommits what idles in those other pools on the ledger that could end such a shortage, and
+    /// returns whether there was any. It leaves threads' caches alone.
+    pub(crate) fn take_from_siblings(&self, thread: &Thread, cause: Cause) -> bool {
+        let could_help = |other: &&Self| other.is_annex() || !cause.limits_registration();
+        let siblings = self.on_same_ledger().filter(|&other| !std::ptr::eq(self, other));
+        cause.may_pass()
+            && siblings.filter(could_help).map(|it| it.decommit_idle(thread)).sum::<usize>() > 0
+    }
+
+    /// Annexes that wait for room to register are not in their host's queue. The count is Relaxed
+    /// by the same argument as a queue's flag.
+    pub(crate) fn wake_annexes(&self) {
+        if self.counters().waiters.load(Relaxed) > 0 {
+            self.annexes().for_each(|annex| annex.owner().memory_returned());
+        }
+    }
+
+    /// Takes back this annex's cached blocks and the others' idle regions, which frees room to
+    /// register without disturbing the host.
+    pub(crate) fn reclaim_among_annexes(&self, thread: &Thread) {
+        for annex in self.annexes() {
+            annex.empty_caches(thread, Whose::Everyone);
+            if !std::ptr::eq(annex, self) {
+                annex.release_idle(thread);
+            }
+        }
+    }
+}
+
+impl Request {
+    /// The bytes that the heap gives out for it: its slab, or its own span. The size must be one
+    /// that a pool could grant.
+    pub(crate) fn span_bytes(self) -> usize {
+        Class::small(self.size, self.align)
+            .map_or_else(|| span_bytes(self.size), |class| class.slab_shape().bytes)
+    }
+}
