@@ -20,6 +20,8 @@ const MAY_USE_UNSAFE: &str = "
     adapters::c_library::summary
     adapters::global::calls
     adapters::global::numa_alloc
+    buffers::staging::ring
+    buffers::staging::system
     buffers::typed
     cli::run::supervise
     layers::buffer_pool

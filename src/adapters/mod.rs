@@ -3,6 +3,8 @@
 #[cfg(feature = "allocator-api2")]
 #[allow(unsafe_code)]
 mod allocator_api;
+#[cfg(feature = "bytes")]
+mod bytes;
 #[cfg(numapool_preload)]
 mod c_library;
 pub(crate) mod global;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use numapool::staging::{StagedBuffer, StagingPool};
 use numapool::workers::PinGuard;
 use numapool::{
     AllocError, Buffer, BufferPool, Error, NodeGuard, NodePool, NumaAlloc, PooledBuffer,
@@ -36,6 +37,7 @@ macro_rules! assert_is_not {
 assert_is!([Copy + Send + Sync + 'static]: NodePool, Stats);
 assert_is!([Send + Sync + 'static]: ProcessState, NumaAlloc, Scope<NodePool>, Buffer<u8>);
 assert_is!([Send + Sync + 'static]: BufferPool<NodePool>, PooledBuffer<NodePool>);
+assert_is!([Send + Sync + 'static]: StagingPool<u32>, StagedBuffer<u32>);
 assert_is!([std::error::Error + Send + Sync + 'static]: Error, AllocError);
 
 assert_is_not!(Send: PinGuard, NodeGuard, Buffer<Rc<u8>>);

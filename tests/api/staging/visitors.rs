@@ -1,0 +1,73 @@
+//! Visitors together, and visitors that refuse.
+
+use super::*;
+
+/// Answers every region with this.
+struct Answer(fn(Region) -> io::Result<()>);
+
+impl Visitor for Answer {
+    type Token = ();
+
+    fn register(&self, region: Region) -> io::Result<()> {
+        self.0(region)
+    }
+
+    fn unregister(&self, _: Region, (): ()) {
+        panic!("must not keep other visitors from their turn");
+    }
+}
+
+#[test]
+fn a_pair_gives_both_tokens_and_both_are_undone() {
+    let (state, host) = open(steady());
+    let (first, second) = (Device::new(), Device::new());
+    second.state.lock().unwrap().issued = 100;
+    let visitor = (Arc::clone(&first), (Answer(|_| Ok(())), Arc::clone(&second)));
+    let pool = beside(&state, host).build(visitor).unwrap();
+    assert_eq!(*pool.try_acquire(1).unwrap().token(), (1, ((), 101)));
+    pool.trim();
+    assert_eq!((first.bytes(), second.bytes()), (0, 0));
+}
+
+#[test]
+fn an_error_or_panic_undoes_the_earlier_visitor_and_fails_at_once() {
+    for answer in [Answer(|_| Err(io::Error::other("no key"))), Answer(|_| panic!("no key"))] {
+        let ((state, host), device) = (open(steady()), Device::new());
+        let pool = beside(&state, host).build((Arc::clone(&device), answer)).unwrap();
+        assert_eq!(pool.acquire(MIB, Duration::MAX).unwrap_err().cause(), Cause::Visitor);
+        assert_eq!((device.issued(), device.bytes(), host.stats().held_bytes()), (1, 0, 0));
+    }
+}
+
+#[test]
+fn regions_shrink_to_a_size_that_the_visitor_takes() {
+    let (state, host) = open(steady());
+    let small_only = Answer(|region| match region.bytes() <= 256 * KIB {
+        true => Ok(()),
+        false => Err(io::ErrorKind::FileTooLarge.into()),
+    });
+    let pool = beside(&state, host).build(small_only).unwrap();
+    take(&pool, 20, 64 * KIB);
+    assert_eq!(pool.acquire(MIB, Duration::MAX).unwrap_err().cause(), Cause::TooLarge);
+}
+
+#[test]
+fn a_visitors_quota_is_filled_by_few_regions() {
+    let ((state, host), device) = (open(steady()), Device::with_room(23 * MIB));
+    let pool = beside(&state, host).build(Arc::clone(&device)).unwrap();
+    let buffers = until_refused(&pool, 64 * KIB);
+    assert_eq!(buffers.len() * 64 * KIB, 23 * MIB);
+    assert!(device.issued() < 30, "{} regions", device.issued());
+    let error = pool.try_acquire(64 * KIB).unwrap_err();
+    assert_eq!(error.cause(), Cause::StagingFull);
+    assert!(error.to_string().contains("the device is full"), "{error}");
+}
+
+#[test]
+fn another_pools_idle_regions_make_way_on_a_shared_device() {
+    let ((state, host), device) = (open(steady()), Device::with_room(2 * MIB));
+    let [idle, busy] = [(); 2].map(|()| beside(&state, host).build(Arc::clone(&device)).unwrap());
+    idle.reserve(2, MIB).unwrap();
+    assert_eq!(until_refused(&busy, MIB).len(), 2);
+    assert_eq!(idle.held_bytes(), 0);
+}
