@@ -49,6 +49,7 @@ const MAY_USE_UNSAFE: &str = "
     pool::purge
     pool::thread
     pool::thread_slot
+    pool::zeroing
     registry::annex
     registry::node_pool
     sub_allocator::board

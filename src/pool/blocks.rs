@@ -182,7 +182,13 @@ impl Pool {
             bins.resize(class, |capacity| capacity + 1);
         }
         let goal = Goal::New { bytes: size, align: request.align.max(PAGE) };
-        let span = self.obtain(thread, goal, request.effort)?;
+        // Gaps in regions that visitors have seen cannot be traded for memory elsewhere.
+        let wants_room = request.is_growing
+            && request.align <= PAGE
+            && request.effort >= Effort::Warm
+            && !self.sub.is_visited();
+        let roomy = wants_room.then(|| self.heap.lock().take_with_room(size)).flatten();
+        let span = roomy.map_or_else(|| self.obtain(thread, goal, request.effort), Ok)?;
         Tag::new(self.key, Class::medium(size)).put_on(span.start);
         Ok(Block { address: span.start, size, dirty: span.dirty })
     }
@@ -286,8 +292,7 @@ impl Layer for &'static Pool {
             self.heap.lock().give_back(start, bytes, now_millis());
             self.release_if_closed(thread);
         } else if bytes > block.size
-            && (thread.is_calling_out(self)
-                || self.obtain(thread, Goal::Extend { start, bytes }, effort).is_err())
+            && (thread.is_calling_out(self) || !self.extend(thread, start, bytes, effort))
         {
             return false;
         }

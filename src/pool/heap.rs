@@ -2,6 +2,7 @@
 //! make the system calls, with the heap unlocked.
 
 use super::free_index::{FreeIndex, align_up};
+use super::size_class::PAGE;
 use super::span::{Edges, Span, State};
 use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
@@ -105,6 +106,15 @@ impl Heap {
                 Some(extended)
             }
         }
+    }
+
+    /// Takes `bytes` of warm memory with room to grow above them, if there is any. Other blocks are
+    /// cut from the start of a free span, so some room stays below too, for them or for a
+    /// neighbour that is growing itself.
+    pub(super) fn take_with_room(&mut self, bytes: usize) -> Option<Span> {
+        let free = [4, 2].into_iter().find_map(|times| self.warm.find(times * bytes, PAGE))?;
+        let gap = ((free.len - bytes) / 3).min(bytes) / PAGE * PAGE;
+        Some(self.carve(&free, Extent { start: free.start + gap, len: bytes }))
     }
 
     /// Frees the taken span at `start`, but for its first `kept` bytes.

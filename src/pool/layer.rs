@@ -3,7 +3,7 @@
 use std::ptr::{self, NonNull};
 
 use super::address_map::Tag;
-use super::{Class, Entered, Key, LiveBlock, Pool, Thread};
+use super::{Class, Entered, Key, LiveBlock, Pool, Thread, misuse, zeroing};
 use crate::vocabulary::Refusal;
 
 /// How far a request may go for memory. Each includes those before it.
@@ -25,17 +25,24 @@ pub(crate) struct Request {
     /// A power of two.
     pub(crate) align: usize,
     pub(crate) effort: Effort,
+    /// The block replaces one that has outgrown its place, so it is likely to grow again.
+    pub(crate) is_growing: bool,
 }
 
 impl Request {
     #[inline]
     pub(crate) fn new(size: usize, align: usize) -> Self {
-        Self { size, align, effort: Effort::Reclaim }
+        Self { size, align, effort: Effort::Reclaim, is_growing: false }
     }
 
     #[inline]
     pub(crate) fn with(self, effort: Effort) -> Self {
         Self { effort, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn growing(self) -> Self {
+        Self { is_growing: true, ..self }
     }
 }
 
@@ -69,7 +76,7 @@ impl Block {
     #[inline(always)]
     pub(crate) fn zeroed(self, bytes: usize) -> Self {
         // SAFETY: nobody else has the block yet, and `dirty` is at most its size.
-        unsafe { self.as_ptr().write_bytes(0, bytes.min(self.dirty)) };
+        unsafe { zeroing::clear(self.as_ptr(), bytes.min(self.dirty)) };
         self
     }
 }
@@ -177,12 +184,26 @@ pub(crate) unsafe fn free(address: usize) -> usize {
     size
 }
 
-/// Makes a block of any pool hold `size` bytes where it is, and returns whether it could. A small
-/// block is left alone only while it is at least half used.
+/// The granted size of the live block at `address`, if it is small.
+#[inline(always)]
+pub(crate) fn small_size(address: usize) -> Option<usize> {
+    let tag = Tag::of_block(address).filter(|&tag| tag != Tag::NONE)?;
+    let class = tag.class().filter(|class| class.is_small())?;
+    misuse::small::check(address);
+    Some(class.size())
+}
+
+/// A small block is left alone only while it is at least half used.
+#[inline(always)]
+pub(crate) fn small_block_suits(granted: usize, size: usize) -> bool {
+    size <= granted && 2 * size.max(super::MIN_ALIGN) >= granted
+}
+
+/// Makes a block of any pool hold `size` bytes where it is, and returns whether it could.
 #[inline]
 pub(crate) fn resize(block: &mut LiveBlock, size: usize) -> bool {
     if block.is_small() {
-        return size <= block.size() && 2 * size.max(super::MIN_ALIGN) >= block.size();
+        return small_block_suits(block.size(), size);
     }
     size > super::SMALL_MAX / 2
         && block.pool().owner().resize(Thread::current(), block, size, Effort::Grow)

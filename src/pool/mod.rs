@@ -51,6 +51,8 @@ mod thread;
 mod thread_slot;
 #[cfg(any(test, fuzzing))]
 mod validate;
+#[allow(unsafe_code)]
+mod zeroing;
 
 mod sync {
     pub(super) use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -74,7 +76,7 @@ pub(crate) use cache_list::divert_fast_paths;
 pub(crate) use fork::CREATION;
 pub(crate) use layer::{
     Block, CachedLayer, Effort, Layer, Request, allocate_cached, allocate_default_cached, free,
-    free_cached, free_default_cached, resize,
+    free_cached, free_default_cached, resize, small_block_suits, small_size,
 };
 pub(crate) use size_class::{Class, MIN_ALIGN, SMALL_MAX};
 pub(crate) use tally::{BALANCE_BOUND, Totals, publish};

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use super::WhenFull;
 use super::slots::Registry;
 use crate::layers::{self, Logging, Retry, Stats, Tracking, Watch};
-use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request};
+use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request, SMALL_MAX};
 use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
 
 pub(super) type Stack = Retry<Watch<Logging<Tracking<&'static Pool>>>>;
@@ -193,20 +193,24 @@ unsafe impl Allocator for NodePool {
         if pool::resize(&mut live, new.size()) {
             return Ok(in_place(live.size()));
         }
-        if new.size() > live.size() {
-            // SAFETY: the caller's promise is passed on.
-            return unsafe { move_block(self, block, old, new) };
-        }
-        // A shrink never waits or fails: without a smaller block at hand, the old one will do.
-        let Some(smaller) = self.allocate_if_easy(Request::new(new.size(), new.align())) else {
-            return Ok(in_place(live.size()));
+        let request = Request::new(new.size(), new.align());
+        let moved = if new.size() <= live.size() {
+            // A shrink never waits or fails: without a smaller block at hand, the old one will do.
+            let Some(smaller) = self.allocate_if_easy(request) else {
+                return Ok(in_place(live.size()));
+            };
+            smaller
+        } else if new.size() <= SMALL_MAX {
+            self.allocate_block(new)?
+        } else {
+            self.settle(request.growing())?
         };
         // SAFETY: both blocks are live, and each covers the shorter layout.
         unsafe {
-            block.as_ptr().copy_to_nonoverlapping(smaller.as_ptr(), old.size().min(new.size()));
+            block.as_ptr().copy_to_nonoverlapping(moved.as_ptr(), old.size().min(new.size()));
             self.free(block);
         }
-        Ok(smaller.into_slice())
+        Ok(moved.into_slice())
     }
 }
 

@@ -21,7 +21,11 @@ enum Attempt {
 impl NodePool {
     #[inline(never)]
     pub(super) fn allocate_or_sleep(self, size: usize, align: usize) -> Result<Block, AllocError> {
-        let request = Request::new(size, align);
+        self.settle(Request::new(size, align))
+    }
+
+    #[inline]
+    pub(super) fn settle(self, request: Request) -> Result<Block, AllocError> {
         match self.attempt(request) {
             Attempt::Settled(outcome) => outcome,
             Attempt::MustWait(patience) => self.stack().wait(request, patience),

@@ -30,6 +30,30 @@ fn a_block_is_resized_in_place_where_it_can_be() {
 }
 
 #[test]
+fn a_growing_block_moves_to_idle_memory_and_has_room_there() {
+    let (_state, pool) = open(steady());
+    let idle = Block::new(pool, 64 * MIB).unwrap();
+    let _divider = Block::new(pool, 2 * MIB).unwrap();
+    let mut block = Block::new(pool, 2 * MIB).unwrap();
+    drop(idle);
+    let held = pool.stats().held_bytes();
+
+    block.resize(8 * MIB).unwrap();
+    let start = block.as_ptr();
+    let _neighbour = Block::new(pool, 2 * MIB).unwrap();
+    block.resize(24 * MIB).unwrap();
+    assert_eq!((block.as_ptr(), pool.stats().held_bytes()), (start, held));
+}
+
+#[test]
+fn a_block_can_grow_to_the_whole_limit() {
+    let (_state, pool) = open(steady().limit(32 * MIB));
+    let mut block = Block::new(pool, 2 * MIB).unwrap();
+    (2..=16).for_each(|steps| block.resize(steps * 2 * MIB).unwrap());
+    assert_eq!(block.granted(), 32 * MIB);
+}
+
+#[test]
 fn a_shrink_in_a_full_pool_succeeds() {
     let (_state, pool) = open(steady().limit(MIB));
     let mut blocks = fill(pool, 4 * KIB);

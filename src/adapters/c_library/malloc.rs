@@ -109,8 +109,15 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
         unsafe { release(block) };
         return ptr::null_mut();
     }
-    // SAFETY: the block is live. All of it is kept, as `malloc_usable_size` lets callers fill it.
-    obtain(|| unsafe { calls::reallocate(block.cast(), usize::MAX, size, MIN_ALIGN) })
+    // All of the block is kept, as `malloc_usable_size` lets callers fill it.
+    let (old, used) = (block.cast(), usize::MAX);
+    // SAFETY: the block is live, and at most one of the two calls takes it.
+    unsafe {
+        match calls::reallocate_cached(old, used, size, MIN_ALIGN, || release(block)) {
+            Some(resized) => resized.cast(),
+            None => obtain(|| calls::reallocate(old, used, size, MIN_ALIGN)),
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

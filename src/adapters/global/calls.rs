@@ -7,7 +7,7 @@ use std::ptr;
 use super::pools::{self, Stack};
 use super::routing;
 use super::settings::Settings;
-use crate::pool::{self, Block, LiveBlock, Request, Thread};
+use crate::pool::{self, Block, LiveBlock, Request, SMALL_MAX, Thread};
 use crate::vocabulary::Policy;
 
 #[inline(always)]
@@ -21,19 +21,19 @@ pub(crate) fn allocate(policy: Policy, size: usize, align: usize) -> *mut u8 {
 #[inline(always)]
 pub(crate) fn allocate_zeroed(policy: Policy, size: usize, align: usize) -> *mut u8 {
     pool::allocate_default_cached::<Stack>(size, align)
-        .or_else(|| route(size, align, policy))
+        .or_else(|| route(Request::new(size, align), policy))
         .map_or(ptr::null_mut(), |block| block.zeroed(size).as_ptr())
 }
 
 #[cold]
 #[inline(never)]
 pub(crate) fn allocate_slowly(size: usize, align: usize, policy: Policy) -> *mut u8 {
-    route(size, align, policy).map_or(ptr::null_mut(), |block| block.as_ptr())
+    route(Request::new(size, align), policy).map_or(ptr::null_mut(), |block| block.as_ptr())
 }
 
 #[inline(never)]
-fn route(size: usize, align: usize, policy: Policy) -> Option<Block> {
-    routing::allocate(Settings::get(policy), Thread::current(), Request::new(size, align))
+fn route(request: Request, policy: Policy) -> Option<Block> {
+    routing::allocate(Settings::get(policy), Thread::current(), request)
 }
 
 /// # Safety
@@ -69,13 +69,38 @@ pub(crate) unsafe fn free_slowly(block: *mut u8) {
     }
 }
 
+/// The fast path of [`reallocate`], from one small block to another. `free` takes the old one.
+///
+/// # Safety
+///
+/// As for [`reallocate`]; with `None` the block is still the caller's.
+#[inline(always)]
+pub(crate) unsafe fn reallocate_cached(
+    block: *mut u8,
+    used: usize,
+    size: usize,
+    align: usize,
+    free: impl FnOnce(),
+) -> Option<*mut u8> {
+    let address = block.expose_provenance();
+    let granted = pool::small_size(address)?;
+    if pool::small_block_suits(granted, size) {
+        return Some(ptr::with_exposed_provenance_mut(address));
+    }
+    let moved = pool::allocate_default_cached::<Stack>(size, align)?.as_ptr();
+    // SAFETY: both blocks are live, so disjoint, and each is at least this long.
+    unsafe { block.copy_to_nonoverlapping(moved, used.min(granted).min(size)) };
+    free();
+    Some(moved)
+}
+
 /// Keeps at most `used` bytes of the contents. After a failure the old block is unchanged.
 ///
 /// # Safety
 ///
 /// `block` must be a live block that is aligned to `align`. The caller gives it up unless the
 /// result is null.
-#[inline]
+#[inline(never)]
 pub(crate) unsafe fn reallocate(block: *mut u8, used: usize, size: usize, align: usize) -> *mut u8 {
     let address = block.expose_provenance();
     // SAFETY: the caller holds the block.
@@ -87,7 +112,12 @@ pub(crate) unsafe fn reallocate(block: *mut u8, used: usize, size: usize, align:
         return ptr::with_exposed_provenance_mut(address);
     }
     // A block exists, so the policy has been decided.
-    let moved = allocate(Policy::Preferred, size, align);
+    let moved = if size > granted.max(SMALL_MAX) {
+        let request = Request::new(size, align).growing();
+        route(request, Policy::Preferred).map_or(ptr::null_mut(), |block| block.as_ptr())
+    } else {
+        allocate(Policy::Preferred, size, align)
+    };
     if moved.is_null() {
         return if size <= granted { block } else { moved };
     }

@@ -127,7 +127,11 @@ unsafe impl GlobalAlloc for NumaAlloc {
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the block is live and has this layout.
-        unsafe { calls::reallocate(block, layout.size(), size, layout.align()) }
+        let (used, align) = (layout.size(), layout.align());
+        // SAFETY: the block is live and has this layout, and at most one of the two calls takes it.
+        unsafe {
+            calls::reallocate_cached(block, used, size, align, || calls::free(block))
+                .unwrap_or_else(|| calls::reallocate(block, used, size, align))
+        }
     }
 }
