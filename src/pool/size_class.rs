@@ -132,10 +132,10 @@ impl Class {
 
 /// The most blocks of a class that a thread may cache.
 pub(super) const fn most_cached(index: usize) -> usize {
-    match 128 * KIB / size_of_class(index) {
+    match 256 * KIB / size_of_class(index) {
         0..16 => 16,
-        blocks @ 16..128 => blocks,
-        _ => 128,
+        blocks @ 16..512 => blocks,
+        _ => 512,
     }
 }
 
