@@ -1,4 +1,4 @@
-//! Replaces random live blocks with new ones of random size.
+//! Replaces live blocks with new ones of random size.
 
 use std::sync::Barrier;
 use std::thread;
@@ -85,6 +85,23 @@ pub(super) fn shifting(heap: impl Heap) -> f64 {
         for steps in phases.iter().cycle().take(cycles * MIXES.len()) {
             population.steps.clone_from(steps);
             population.churn(heap, steps.len());
+        }
+    })
+}
+
+/// As a request or a compiler pass does. Each length of batch gets the same number of operations.
+pub(super) fn batches(heap: impl Heap) -> f64 {
+    const LENGTHS: [usize; 4] = [100, 1_000, 10_000, 100_000];
+    const EACH: usize = 4_000_000;
+    let mut random = Random::new(0);
+    let sizes: Vec<u32> = (0..LENGTHS[3]).map(|_| random.size((16, 256))).collect();
+    let mut blocks = Vec::with_capacity(sizes.len());
+    time_per(LENGTHS.len() * EACH, || {
+        for length in LENGTHS {
+            for batch in sizes.chunks(length).cycle().take(EACH / length) {
+                blocks.extend(batch.iter().map(|&size| Block::new(heap, size)));
+                blocks.drain(..).for_each(|block| block.free(heap));
+            }
         }
     })
 }

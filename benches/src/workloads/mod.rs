@@ -25,13 +25,18 @@ pub enum Group {
 }
 
 /// Each workload's name, its group, and what it does.
-pub const WORKLOADS: [(&str, Group, &str); 13] = [
+pub const WORKLOADS: [(&str, Group, &str); 14] = [
     ("small", Group::Small, "16 B to 1 KiB, 4,096 live, one thread"),
     ("small-2", Group::Small, "the same on two threads"),
     ("handoff", Group::Small, "one thread allocates, another frees"),
     ("server", Group::Small, "threads come and go and inherit each other's blocks"),
     ("crowd", Group::Small, "64 threads, 1,024 live blocks each"),
     ("shifting", Group::Small, "200,000 live blocks whose mix of sizes keeps shifting"),
+    (
+        "batches",
+        Group::Small,
+        "allocates 100 to 100,000 blocks of 16 to 256 B, then frees them all",
+    ),
     ("medium-2", Group::Large, "4 KiB to 1 MiB, 256 live, two threads"),
     ("huge", Group::Large, "256 KiB to 64 MiB, 32 live, every page written"),
     ("vectors", Group::Large, "64 vectors that grow by half through `realloc`, up to 16 MiB"),
@@ -50,6 +55,7 @@ pub(crate) fn run(heap: impl Heap, name: &str) -> Option<f64> {
         "server" => threads::server(heap),
         "crowd" => Churn { threads: 64, live: 1024, operations: 500_000, ..small }.run(heap) / 64.0,
         "shifting" => churn::shifting(heap),
+        "batches" => churn::batches(heap),
         "medium-2" => {
             Churn { threads: 2, live: 256, sizes: (4 * KIB, MIB), operations: 1_000_000 }.run(heap)
         }
