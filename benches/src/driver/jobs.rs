@@ -7,7 +7,7 @@ use numapool_benches::workloads::{Group, WORKLOADS};
 
 use crate::contender::{Contender, Field, GLOBAL, PRELOAD, REGISTRY, Suite};
 use crate::sample::{Summary, in_turns};
-use crate::{Outcome, spawn};
+use crate::{Outcome, backing, spawn};
 
 type Program = fn(&Field, Contender) -> Outcome<Command>;
 
@@ -109,7 +109,7 @@ impl Job {
         eprintln!("bench: {}", self.name);
         let contenders = self.contenders();
         let mut first_output = None;
-        let summaries = in_turns(&contenders, runs, |&contender| {
+        let mut measure = |contender| {
             let Some(program) = self.program else {
                 return spawn::figures(field.worker(contender, &[self.name]));
             };
@@ -120,6 +120,11 @@ impl Job {
                 );
             }
             Ok(vec![finished.peak_mib, finished.time.as_nanos() as f64])
+        };
+        let peak_mib = measure(contenders[0])?[0];
+        let summaries = in_turns(&contenders, runs, |&contender| {
+            backing::refresh(2 * peak_mib as usize)?;
+            measure(contender)
         })?;
         let cells =
             summaries.iter().map(|figures| Cell { peak_mib: figures[0].median, nanos: figures[1] });

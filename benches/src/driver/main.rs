@@ -1,6 +1,8 @@
 //! Runs numapool and its peers in turns, each in its own process, and prints Markdown tables.
 //! `scripts/bench` builds what this needs.
 
+#[allow(unsafe_code)]
+mod backing;
 mod chart;
 mod contender;
 mod extras;

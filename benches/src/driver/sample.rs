@@ -1,5 +1,7 @@
 //! Repeated measurements.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use crate::Outcome;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,16 +24,19 @@ impl Summary {
     }
 }
 
-/// Measures every entrant once per round, each round starting with the next entrant so that none
-/// always follows the same one. Gives each entrant a summary of each of its figures.
+/// Measures every entrant once per round, in a new order each time, because a process inherits the
+/// state of the machine from the one before. Gives each entrant a summary of each of its figures.
 pub fn in_turns<T>(
     entrants: &[T],
     rounds: usize,
     mut measure: impl FnMut(&T) -> Outcome<Vec<f64>>,
 ) -> Outcome<Vec<Vec<Summary>>> {
     let mut results = vec![Vec::new(); entrants.len()];
+    let lots = BuildHasherDefault::<DefaultHasher>::new();
     for round in 0..rounds {
-        for index in (0..entrants.len()).map(|turn| (turn + round) % entrants.len()) {
+        let mut order: Vec<usize> = (0..entrants.len()).collect();
+        order.sort_by_key(|&index| lots.hash_one((round, index)));
+        for index in order {
             results[index].push(measure(&entrants[index])?);
         }
     }
@@ -51,14 +56,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn turns_rotate_and_one_outlier_moves_nothing() {
+    fn no_entrant_keeps_following_the_same_one() {
         let mut order = Vec::new();
-        let mut times = [10.0, 1.0, 1.0, 900.0, 12.0, 1.0].into_iter();
-        let summaries = in_turns(&['a', 'b'], 3, |&entrant| {
+        let measure = |&entrant: &u8| {
             order.push(entrant);
-            Ok(vec![times.next().unwrap()])
-        });
-        assert_eq!(order, ['a', 'b', 'b', 'a', 'a', 'b']);
+            Ok(vec![1.0])
+        };
+        in_turns(&[0, 1, 2, 3, 4], 40, measure).unwrap();
+        for entrant in 0..5 {
+            assert!(order.chunks(5).all(|round| round.contains(&entrant)));
+            for other in 0..5 {
+                assert!(order.windows(2).filter(|pair| *pair == [other, entrant]).count() < 20);
+            }
+        }
+    }
+
+    #[test]
+    fn one_outlier_moves_nothing() {
+        let mut times = [10.0, 900.0, 12.0].into_iter();
+        let summaries = in_turns(&['a'], 3, |_| Ok(vec![times.next().unwrap()]));
         assert_eq!(summaries.unwrap()[0], [Summary { median: 12.0, spread: 2.0 / 12.0 }]);
     }
 
