@@ -39,7 +39,10 @@ pub use adapters::tokio;
 pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;
-pub use buffers::{Buffer, Placement, staging};
+pub use buffers::{
+    Backing, BigBuffer, Buffer, BufferBuilder, Interleaved, Pages, Part, Partitioned, Placement,
+    Replicated, staging,
+};
 pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
 pub use layers::{MemoryLog, Step, StepGuard, Tensor};
 pub use observe::{PoolStats, ProcessLimit, Snapshot};
@@ -50,3 +53,8 @@ pub use vocabulary::{
     AllocError, Allocator, Amount, ByteSize, Cause, CpuSet, Error, ErrorKind, NodeId, NodeSet,
     Policy, Pressure, PressureLevel, Region,
 };
+
+/// Runs the guide's example with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/placement.md")]
+struct PlacementGuide;

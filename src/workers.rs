@@ -161,16 +161,24 @@ pub(crate) fn on_nodes<T: Send>(
     nodes: impl Iterator<Item = NodeId>,
     work: impl Fn(NodeId) -> T + Sync,
 ) -> Result<Vec<(NodeId, T)>, Error> {
+    on_own_nodes(nodes.map(|node| (node, node)), |node| (node, work(node)))
+}
+
+/// As [`on_every_node`], with one thread for each job, pinned to the node beside it.
+pub(crate) fn on_own_nodes<J: Send, T: Send>(
+    jobs: impl Iterator<Item = (NodeId, J)>,
+    work: impl Fn(J) -> T + Sync,
+) -> Result<Vec<T>, Error> {
     let work = &work;
     thread::scope(|scope| {
         let mut waiting = Vec::new();
-        for node in nodes {
+        for (node, job) in jobs {
             let (report, pinned) = mpsc::sync_channel(1);
             // An early return drops the senders, which sends every thread home.
             let (start, started) = mpsc::sync_channel(1);
             let run = move || {
                 let _ = report.send(pin_current(node).map(PinGuard::keep));
-                started.recv().ok().map(|()| (node, work(node)))
+                started.recv().ok().map(|()| work(job))
             };
             let thread = builder(node).spawn_scoped(scope, run).map_err(spawn_failure)?;
             pinned.recv().map_err(spawn_failure)??;
@@ -182,4 +190,17 @@ pub(crate) fn on_nodes<T: Send>(
         };
         Ok(waiting.into_iter().filter_map(finish).collect())
     })
+}
+
+/// Runs `work` here and on up to `helpers` threads, on `node` if they can be. For work that is
+/// shared out as it goes, and so gets done however many of them start.
+pub(crate) fn with_helpers(node: NodeId, helpers: usize, work: &(dyn Fn() + Sync)) {
+    thread::scope(|scope| {
+        let help = || {
+            let _ = pin_current(node).map(PinGuard::keep);
+            work();
+        };
+        let _ = (0..helpers).try_for_each(|_| builder(node).spawn_scoped(scope, help).map(drop));
+        work();
+    });
 }

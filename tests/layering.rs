@@ -20,6 +20,8 @@ const MAY_USE_UNSAFE: &str = "
     adapters::c_library::summary
     adapters::global::calls
     adapters::global::numa_alloc
+    buffers::elements
+    buffers::order
     buffers::staging::ring
     buffers::staging::system
     buffers::typed
@@ -51,8 +53,11 @@ const MAY_USE_UNSAFE: &str = "
     pool::thread_slot
     pool::zeroing
     registry::annex
+    registry::direct
+    registry::direct::space
     registry::node_pool
     sub_allocator::board
+    sub_allocator::claim
     sub_allocator::metadata
     sub_allocator::placement
     sub_allocator::regions

@@ -8,8 +8,11 @@ use std::ptr::NonNull;
 
 use bytemuck::Zeroable;
 
-use crate::registry::NodePool;
-use crate::vocabulary::{AllocError, Allocator, Cause};
+use super::require_unregistered;
+use crate::os::Extent;
+use crate::pool;
+use crate::registry::{NodePool, WhenFull};
+use crate::vocabulary::{AllocError, Allocator, Cause, Error};
 
 /// An owned slice, like `Box<[T]>`, whose allocation can fail with an error.
 ///
@@ -144,6 +147,32 @@ impl<T> Buffer<T> {
         let block = OwnedBlock { start, layout, allocator: pool };
         // SAFETY: the layout is that of `len` elements.
         Ok(unsafe { Self::initialise(block, len, |_| value.clone()) })
+    }
+
+    /// Moves the elements into `pool`, and has the kernel confirm that they are on its node.
+    ///
+    /// They are copied, so both blocks exist for a moment, and the address changes. A move never
+    /// waits or spills. If it fails, the buffer is as it was, and one that is in `pool` already is
+    /// left alone. Under [first touch](crate::Policy::FirstTouch) nothing can be confirmed.
+    ///
+    /// Fails with [`ErrorKind::Registered`](crate::ErrorKind::Registered) if visitors have seen
+    /// the memory.
+    pub fn move_to(&mut self, pool: NodePool) -> Result<(), Error> {
+        let OwnedBlock { start: old, layout, .. } = self.block;
+        // A block that has spilled is not in its allocator's pool.
+        let source = pool::owner(old.addr().get()).filter(|_| layout.size() > 0);
+        let Some(source) = source.filter(|source| source.key() != pool.pool().key()) else {
+            self.block.allocator = pool;
+            return Ok(());
+        };
+        require_unregistered(source)?;
+        let start = pool.when_full(WhenFull::Fail).allocate(layout)?.cast::<u8>();
+        let new = OwnedBlock { start, layout, allocator: pool };
+        // SAFETY: two live blocks of this layout. Only one of them is ever read as elements.
+        let copy = || unsafe { old.copy_to_nonoverlapping(start, layout.size()) };
+        pool.fill_block(Extent { start: start.addr().get(), len: layout.size() }, copy)?;
+        self.block = new;
+        Ok(())
     }
 }
 

@@ -173,10 +173,17 @@ unsafe impl Kernel for FakeKernel {
         Ok(Extent { start, len: bytes })
     }
 
+    fn map_hugetlb(&self, _: usize) -> Result<Extent, Errno> {
+        Err(Errno::ENOMEM)
+    }
+
     fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno> {
         self.enter_on(extent, Call::Bind(existing))?;
         let (Binding::Prefer(node) | Binding::Bind(node) | Binding::PreferWithin(node, _)) =
-            binding;
+            binding
+        else {
+            return Ok(());
+        };
         if self.bound_node(extent.start) != Some(node) {
             self.state().bindings.push((extent, node));
         }

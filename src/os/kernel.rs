@@ -54,6 +54,7 @@ pub(crate) enum Binding<'a> {
     Bind(NodeId),
     /// Prefer the node, and never leave the set.
     PreferWithin(NodeId, &'a NodeMask),
+    Interleave(&'a NodeMask),
 }
 
 /// What `mbind` does about pages that exist already.
@@ -80,8 +81,8 @@ pub(crate) enum Advice {
 ///
 /// # Safety
 ///
-/// `map` must return fresh, zeroed, page-aligned memory, a successful discard must leave zeros,
-/// and no call may touch memory outside the extent it is given.
+/// Both ways to map must return fresh, zeroed, page-aligned memory, a successful discard of what
+/// `map` gave must leave zeros, and no call may touch memory outside the extent it is given.
 pub(crate) unsafe trait Kernel: Sync {
     fn page_size(&self) -> usize;
 
@@ -94,6 +95,10 @@ pub(crate) unsafe trait Kernel: Sync {
     /// Maps private anonymous memory.
     fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno>;
 
+    /// Reserves hugetlb pages of the default size, and maps them with [`Access::None`]. Touching
+    /// one raises SIGBUS if it cannot be had after all, so they must be populated first.
+    fn map_hugetlb(&self, bytes: usize) -> Result<Extent, Errno>;
+
     /// Sets the placement of an extent. Contents never change.
     fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno>;
 
@@ -104,13 +109,13 @@ pub(crate) unsafe trait Kernel: Sync {
 
     /// # Safety
     ///
-    /// The extent must come from `map`.
+    /// The extent must come from `map` or `map_hugetlb`.
     unsafe fn make_writable(&self, extent: Extent) -> Result<(), Errno>;
 
     /// # Safety
     ///
-    /// The extent must come from `map` and be whole pages. For a discard, nothing may rely on
-    /// its contents.
+    /// The extent must come from `map` or `map_hugetlb` and be whole pages. For a discard, nothing
+    /// may rely on its contents.
     unsafe fn advise(&self, extent: Extent, advice: Advice) -> Result<(), Errno>;
 
     /// Gives pages back to the kernel, after which they read as zero.

@@ -28,6 +28,15 @@ fn strict_commit_limit() -> Option<usize> {
     kib?.checked_mul(1024)
 }
 
+fn map_anywhere(bytes: usize, protection: c_int, flags: c_int) -> Result<Extent, Errno> {
+    // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
+    let start = unsafe { libc::mmap(ptr::null_mut(), bytes, protection, flags, -1, 0) };
+    if start == libc::MAP_FAILED {
+        return Err(Errno::last());
+    }
+    Ok(Extent { start: start.expose_provenance(), len: bytes })
+}
+
 // SAFETY: each method is the system call of the same meaning.
 unsafe impl Kernel for Linux {
     fn page_size(&self) -> usize {
@@ -70,12 +79,14 @@ unsafe impl Kernel for Linux {
             Access::ReadWrite => libc::PROT_READ | libc::PROT_WRITE,
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
-        let start = unsafe { libc::mmap(ptr::null_mut(), bytes, protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(Errno::last());
-        }
-        Ok(Extent { start: start.expose_provenance(), len: bytes })
+        map_anywhere(bytes, protection, flags)
+    }
+
+    // Shared, because after a fork a write to a private page needs a spare huge page for the copy.
+    // Without one the child gets SIGBUS, whichever of the two processes wrote.
+    fn map_hugetlb(&self, bytes: usize) -> Result<Extent, Errno> {
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB;
+        map_anywhere(bytes, libc::PROT_NONE, flags)
     }
 
     fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno> {
@@ -86,6 +97,9 @@ unsafe impl Kernel for Linux {
             Binding::Bind(node) => (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, only(node)),
             Binding::PreferWithin(_, nodes) => {
                 (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, nodes.clone())
+            }
+            Binding::Interleave(nodes) => {
+                (libc::MPOL_INTERLEAVE | libc::MPOL_F_STATIC_NODES, nodes.clone())
             }
         };
         if nodes.is_empty() {

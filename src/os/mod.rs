@@ -9,6 +9,7 @@ mod descriptor;
 #[cfg_attr(fuzzing, allow(dead_code))]
 #[allow(unsafe_code)]
 pub(crate) mod fake;
+pub(crate) mod huge;
 #[allow(unsafe_code)]
 mod kernel;
 #[allow(unsafe_code)]

@@ -4,6 +4,8 @@
 
 #[allow(unsafe_code)]
 pub(crate) mod board;
+#[allow(unsafe_code)]
+mod claim;
 mod counters;
 mod headroom;
 #[cfg(test)]
@@ -15,12 +17,15 @@ pub(crate) mod metadata;
 mod placement;
 #[allow(unsafe_code)]
 mod regions;
+mod stripes;
 mod visitors;
 
+pub(crate) use claim::{Claim, Crew, Paging};
 pub(crate) use counters::{Counters, PoolKind, raise};
 pub(crate) use headroom::{Admissions, PROCESS_ADMISSIONS};
 pub(crate) use ledger::{Ledger, RegionWatcher, watch_regions};
 pub(crate) use regions::{HUGE_PAGE, SubAllocator, SubAllocatorSettings};
+pub(crate) use stripes::Stripes;
 pub(crate) use visitors::{Visitor, Visitors, call_user};
 
 use crate::os::Errno;

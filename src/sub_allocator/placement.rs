@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::regions::POPULATE_PIECE;
 use super::{refusal_from, system_failure};
 use crate::os::{
     Access, Advice, Binding, CpuMask, Errno, Existing, Extent, Kernel, NodeMask, nodes, thread,
@@ -50,6 +51,14 @@ impl Placer {
         // SAFETY: the probe was mapped above, and nobody else has seen it.
         let _ = unsafe { kernel.unmap(probe) };
         outcome.map(|()| placer)
+    }
+
+    /// For memory that is strict whatever the pool's policy, as far as `mbind` is to be had now.
+    /// Its policy never changes: a denial that comes later is an error.
+    pub(super) fn strict(&self) -> Result<Self, Refusal> {
+        let asked = self.asked.filter(|&it| it == Policy::FirstTouch).unwrap_or(Policy::Strict);
+        let placer = Self::new(self.kernel, self.node, Some(asked), self.require_binding)?;
+        Ok(Self { require_binding: true, ..placer })
     }
 
     /// The policy in force, which is first touch once `mbind` has been denied.
@@ -124,20 +133,83 @@ impl Placer {
         }
         // When the kernel splits a huge page it drops the parts that are all zero, and the next
         // write to one of those is a new, unchecked fault.
-        let mark = u8::from(!self.leaves_zeros());
-        for offset in (0..piece.len).step_by(self.kernel.page_size()) {
-            // SAFETY: inside the caller's piece.
-            unsafe { piece.as_ptr().add(offset).write_volatile(mark) };
-        }
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.mark(piece, u8::from(!self.leaves_zeros())) };
         if self.policy() != Some(Policy::Strict) {
             return Ok(());
         }
         self.verify(piece).or_else(|errno| self.on_bind_error(errno))
     }
 
+    /// # Safety
+    ///
+    /// As for [`populate`](Self::populate).
+    unsafe fn mark(&self, piece: Extent, mark: u8) {
+        for offset in (0..piece.len).step_by(self.kernel.page_size()) {
+            // SAFETY: inside the caller's piece.
+            unsafe { piece.as_ptr().add(offset).write_volatile(mark) };
+        }
+    }
+
+    /// Gives every page of `piece` memory, and neither marks nor verifies it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`populate`](Self::populate).
+    pub(super) unsafe fn populate_zeros(&self, piece: Extent) -> Result<(), Refusal> {
+        // SAFETY: populating changes no contents.
+        match unsafe { self.kernel.advise(piece, Advice::Populate) } {
+            Ok(()) => {}
+            Err(Errno::ENOMEM | Errno::EFAULT) => return Err(Cause::NodeFull.into()),
+            // SAFETY: the caller's promise is passed on.
+            Err(_) => unsafe { self.mark(piece, 0) },
+        }
+        Ok(())
+    }
+
+    /// Under the strict policy, proves that populated zeros are on the node, and leaves them zero.
+    ///
+    /// Only a move needs marks, since it may split huge pages. Afterwards the pages hold what a
+    /// `memset` would have left, so they are as safe from the kernel as any zeroed memory.
+    ///
+    /// # Safety
+    ///
+    /// As for [`populate`](Self::populate).
+    pub(super) unsafe fn verify_zeros(&self, extent: Extent) -> Result<(), Refusal> {
+        if self.policy() != Some(Policy::Strict) {
+            return Ok(());
+        }
+        let outcome = match self.check(extent) {
+            Err(Errno::EIO) => extent.pieces(POPULATE_PIECE).try_for_each(|piece| {
+                // SAFETY: part of the caller's extent.
+                unsafe { self.mark(piece, 1) };
+                self.verify(piece)?;
+                // SAFETY: the same part.
+                unsafe { self.mark(piece, 0) };
+                Ok(())
+            }),
+            outcome => outcome,
+        };
+        outcome.or_else(|errno| self.on_bind_error(errno))
+    }
+
+    /// Proves that pages in use are on the node, or brings them there, under any policy that binds.
+    pub(super) fn verify_in_use(&self, extent: Extent) -> Result<(), Refusal> {
+        if matches!(self.policy(), None | Some(Policy::FirstTouch)) {
+            return Ok(());
+        }
+        let verified = self.verify(extent).or_else(|errno| self.on_bind_error(errno));
+        verified.and(self.bind_reservation(extent))
+    }
+
+    /// `EIO` if any page is on another node.
+    pub(super) fn check(&self, extent: Extent) -> Result<(), Errno> {
+        self.kernel.bind(extent, Binding::Prefer(self.node), Existing::Verify)
+    }
+
     fn verify(&self, piece: Extent) -> Result<(), Errno> {
         let prefer = Binding::Prefer(self.node);
-        match self.kernel.bind(piece, prefer, Existing::Verify) {
+        match self.check(piece) {
             Err(Errno::EIO) => {}
             outcome => return outcome,
         }
@@ -147,7 +219,7 @@ impl Placer {
         let restored = self.kernel.bind(piece, prefer, Existing::Ignore);
         moved.and(restored)?;
         // A move reports success for pages that it had to skip.
-        self.kernel.bind(piece, prefer, Existing::Verify)
+        self.check(piece)
     }
 }
 

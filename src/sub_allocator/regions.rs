@@ -1,5 +1,6 @@
 //! The life of one node's address space and memory.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,7 +14,7 @@ use crate::vocabulary::{GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
 /// coarse to use unasked.
 pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 /// Headroom is read again after each piece, because other processes take memory too.
-const POPULATE_PIECE: usize = 8 * MIB;
+pub(super) const POPULATE_PIECE: usize = 8 * MIB;
 /// Keeps every sum of sizes and addresses far from overflow, and page counts within 32 bits.
 const LARGEST_REQUEST: usize = 4096 * GIB;
 
@@ -31,10 +32,12 @@ pub(crate) struct SubAllocatorSettings {
 }
 
 pub(crate) struct SubAllocator {
-    settings: SubAllocatorSettings,
-    placer: Placer,
+    pub(super) settings: SubAllocatorSettings,
+    pub(super) placer: Placer,
     /// Only for the policies that refuse a full node.
     headroom: Option<Headroom>,
+    /// For the other policies, once a direct mapping or a move needs it.
+    late_headroom: OnceLock<Headroom>,
     largest_request: usize,
     /// Relaxed: only guides the size of the next reservation.
     reserved: AtomicUsize,
@@ -56,7 +59,28 @@ impl SubAllocator {
         let page = kernel.page_size();
         let bounds = [capacity, settings.ledger.limit().map(|limit| limit / page * page)];
         let largest_request = bounds.into_iter().flatten().fold(LARGEST_REQUEST, usize::min);
-        Ok(Self { settings, placer, headroom, largest_request, reserved: AtomicUsize::new(0) })
+        let (late_headroom, reserved) = (OnceLock::new(), AtomicUsize::new(0));
+        Ok(Self { settings, placer, headroom, late_headroom, largest_request, reserved })
+    }
+
+    /// Whatever the policy.
+    pub(super) fn headroom(&self) -> Result<&Headroom, Refusal> {
+        if let Some(headroom) = self.headroom.as_ref().or(self.late_headroom.get()) {
+            return Ok(headroom);
+        }
+        let SubAllocatorSettings { kernel, admissions, node, keep_free, .. } = self.settings;
+        let headroom = Headroom::new(kernel, admissions, node, keep_free)?;
+        Ok(self.late_headroom.get_or_init(|| headroom))
+    }
+
+    /// Whether committed memory has its pages already, and not only once it is used.
+    pub(super) fn touches_at_commit(&self) -> bool {
+        self.headroom.is_some()
+    }
+
+    /// Whether transparent huge pages are used unasked.
+    pub(crate) fn likes_huge_pages(&self) -> bool {
+        self.settings.huge_pages && self.kernel().page_size() == 4 * KIB
     }
 
     pub(crate) fn kernel(&self) -> &'static dyn Kernel {
@@ -144,7 +168,7 @@ impl SubAllocator {
         Ok(reservation)
     }
 
-    fn map_aligned(&self, bytes: usize, align: usize) -> Result<Extent, Errno> {
+    pub(crate) fn map_aligned(&self, bytes: usize, align: usize) -> Result<Extent, Errno> {
         let padded = self.kernel().map(bytes + align, Access::None)?;
         let aligned = Extent { start: padded.start.next_multiple_of(align), len: bytes };
         let mut kept = padded;
@@ -168,7 +192,7 @@ impl SubAllocator {
 
     /// A pool starts on small pages, so that a program that needs little pays for little.
     fn choose_page_sizes(&self, reservation: Extent, is_first: bool) {
-        let huge = self.settings.huge_pages && self.kernel().page_size() == 4 * KIB;
+        let huge = self.likes_huge_pages();
         let small_bytes = if huge { usize::from(is_first) * HUGE_PAGE } else { reservation.len };
         let boundary = reservation.start + small_bytes;
         for (part, advice) in [
@@ -192,11 +216,7 @@ impl SubAllocator {
     pub(crate) unsafe fn commit(&self, extent: Extent, open_from: usize) -> Result<(), Refusal> {
         self.ledger().charge(extent.len)?;
         // SAFETY: the caller's promise is passed on.
-        let outcome =
-            unsafe { self.place(extent, open_from) }.and_then(|()| match self.visitors() {
-                Some(visitors) => visitors.visit_new(self.region(extent)),
-                None => Ok(()),
-            });
+        let outcome = unsafe { self.place(extent, open_from) }.and_then(|()| self.visit(extent));
         if outcome.is_ok() {
             self.ledger().confirm();
             self.ledger().announce(extent, true);
@@ -255,14 +275,11 @@ impl SubAllocator {
     /// `extent` must be whole pages committed here that nothing uses any more, and exactly one
     /// region if the sub-allocator is visited.
     pub(crate) unsafe fn decommit(&self, extent: Extent) -> bool {
-        let visitors = self.visitors();
-        if let Some(visitors) = visitors {
-            visitors.visit_released(self.region(extent));
-        }
+        self.visit_released(extent);
         // SAFETY: the caller has given up the contents.
         let discarded = unsafe { self.kernel().discard(extent) }.is_ok();
         // A region that visitors have let go of cannot be used again, whatever the kernel said.
-        let is_gone = discarded || visitors.is_some();
+        let is_gone = discarded || self.is_visited();
         if is_gone {
             self.ledger().credit(extent.len);
             self.ledger().announce(extent, false);
@@ -282,6 +299,18 @@ impl SubAllocator {
             self.reserved.fetch_sub(reservation.len, Relaxed);
         }
         released
+    }
+
+    /// Shows a region that has just been placed to the visitors.
+    pub(crate) fn visit(&self, extent: Extent) -> Result<(), Refusal> {
+        self.visitors().map_or(Ok(()), |visitors| visitors.visit_new(self.region(extent)))
+    }
+
+    /// Undoes a [`visit`](Self::visit) that succeeded.
+    pub(crate) fn visit_released(&self, extent: Extent) {
+        if let Some(visitors) = self.visitors() {
+            visitors.visit_released(self.region(extent));
+        }
     }
 
     fn visitors(&self) -> Option<&'static Visitors> {

@@ -34,6 +34,10 @@ pub enum ErrorKind {
     Alloc,
     /// A system call failed.
     System,
+    /// The memory cannot move, because visitors have registered it.
+    Registered,
+    /// A file cannot be read, or is not what the call needs.
+    File,
 }
 
 /// An error whose message names the cause and the remedy.

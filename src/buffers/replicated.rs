@@ -1,0 +1,87 @@
+//! Read-only data with a copy on each node.
+
+use std::fmt;
+
+use super::Backing;
+use super::elements::Elements;
+use crate::os::thread::current_cpu;
+use crate::topology::Topology;
+use crate::vocabulary::{NodeId, NodeSet};
+
+/// Read-only data with one copy on each of its nodes. Made by [`BufferBuilder::replicated`] or
+/// [`BufferBuilder::replicated_file`]; share it between threads by reference or in an `Arc`.
+///
+/// ```
+/// use numapool::{BufferBuilder, ProcessState, workers};
+///
+/// let state = ProcessState::new()?;
+/// let weights = BufferBuilder::new(&state).replicated(&[0.5f32, 1.5])?;
+/// for (_, sum) in workers::on_every_node(|_| weights.local().iter().sum::<f32>())? {
+///     assert_eq!(sum, 2.0);
+/// }
+/// # Ok::<(), numapool::Error>(())
+/// ```
+///
+/// [`BufferBuilder::replicated`]: crate::BufferBuilder::replicated
+/// [`BufferBuilder::replicated_file`]: crate::BufferBuilder::replicated_file
+pub struct Replicated<T> {
+    elements: Elements<T>,
+    /// The index of the nearest copy, by CPU.
+    nearest: Box<[usize]>,
+}
+
+impl<T> Replicated<T> {
+    pub(super) fn new(elements: Elements<T>, topology: &Topology) -> Self {
+        let mut nearest = Vec::new();
+        for node in topology.nodes() {
+            let from = node.id();
+            let cost = |to| (to != from, topology.distance(from, to).unwrap_or(u32::MAX));
+            let best = elements.nodes().enumerate().min_by_key(|&(_, to)| cost(to));
+            for cpu in node.cpus().iter().map(|cpu| cpu as usize) {
+                nearest.resize(nearest.len().max(cpu + 1), 0);
+                nearest[cpu] = best.map_or(0, |(index, _)| index);
+            }
+        }
+        Self { elements, nearest: nearest.into() }
+    }
+
+    /// A CPU that came online later gets the first copy.
+    #[inline]
+    fn local_index(&self) -> usize {
+        self.nearest.get(current_cpu() as usize).copied().unwrap_or(0)
+    }
+
+    /// The copy nearest to the CPU that runs the calling thread. It costs a look-up in a table, so
+    /// a thread that is not pinned can ask again for each piece of work.
+    #[inline]
+    pub fn local(&self) -> &[T] {
+        self.elements.copy(self.local_index())
+    }
+
+    /// The node of the copy that [`local`](Self::local) gives.
+    pub fn local_node(&self) -> NodeId {
+        self.elements.pools()[self.local_index()].node()
+    }
+
+    /// The copy on `node`, if there is one.
+    pub fn on(&self, node: impl Into<NodeId>) -> Option<&[T]> {
+        let node = node.into();
+        self.elements.nodes().position(|it| it == node).map(|index| self.elements.copy(index))
+    }
+
+    /// The nodes that have a copy.
+    pub fn nodes(&self) -> NodeSet {
+        self.elements.nodes().collect()
+    }
+
+    /// How the copies were placed.
+    pub fn backing(&self) -> &Backing {
+        self.elements.backing()
+    }
+}
+
+impl<T> fmt::Debug for Replicated<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Replicated").field(&self.elements).finish()
+    }
+}
