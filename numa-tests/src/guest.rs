@@ -43,6 +43,18 @@ pub fn set_huge_pages(on: bool) {
     set("/sys/kernel/mm/transparent_hugepage/enabled", if on { "always" } else { "never" });
 }
 
+/// Sets aside `count` hugetlb pages of 2 MiB on `node`.
+pub fn set_hugetlb_pages(node: u32, count: usize) {
+    let path =
+        format!("/sys/devices/system/node/node{node}/hugepages/hugepages-2048kB/nr_hugepages");
+    set(&path, &count.to_string());
+    assert_eq!(
+        fs::read_to_string(path).unwrap().trim(),
+        count.to_string(),
+        "the kernel gave fewer"
+    );
+}
+
 /// How many processes the kernel has killed for memory since it booted.
 pub fn oom_kills() -> u64 {
     let vmstat = fs::read_to_string("/proc/vmstat").unwrap();
@@ -80,7 +92,7 @@ impl PageCache {
     }
 }
 
-/// A cgroup with the cpuset and memory controllers.
+/// A cgroup with the cpuset, memory and hugetlb controllers.
 #[derive(Debug)]
 pub struct Cgroup(PathBuf);
 
@@ -93,7 +105,7 @@ impl Cgroup {
 
     /// Makes a cgroup under this one, which must hold no process.
     pub fn child(&self, name: &str) -> Self {
-        self.set("cgroup.subtree_control", "+cpuset +memory");
+        self.set("cgroup.subtree_control", "+cpuset +memory +hugetlb");
         let path = self.0.join(name);
         fs::create_dir(&path).unwrap();
         Self(path)
