@@ -12,6 +12,8 @@ pub enum Style {
     Good,
     Warning,
     Bad,
+    /// Black on this one of a terminal's 256 colours.
+    Shaded(u8),
 }
 
 impl Style {
@@ -25,6 +27,11 @@ impl Style {
         self.paint_for(&io::stderr(), text)
     }
 
+    /// Whether stdout shows styles at all.
+    pub fn is_shown() -> bool {
+        wants_colour(&io::stdout())
+    }
+
     fn paint_for(self, stream: &impl IsTerminal, text: &str) -> String {
         let code = match self {
             Self::Plain => return text.to_owned(),
@@ -33,12 +40,17 @@ impl Style {
             Self::Good => "32",
             Self::Warning => "33",
             Self::Bad => "1;31",
+            Self::Shaded(colour) => &format!("38;5;16;48;5;{colour}"),
         };
-        let declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || env::var_os("TERM").is_some_and(|term| term == "dumb");
-        if declined || !stream.is_terminal() || text.is_empty() {
+        if !wants_colour(stream) || text.is_empty() {
             return text.to_owned();
         }
         format!("\x1b[{code}m{text}\x1b[0m")
     }
+}
+
+fn wants_colour(stream: &impl IsTerminal) -> bool {
+    let declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var_os("TERM").is_some_and(|term| term == "dumb");
+    !declined && stream.is_terminal()
 }

@@ -15,13 +15,19 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// As [`escape`], for the text or an attribute of an HTML or SVG element.
+pub fn markup(text: &str) -> String {
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
+    entities.iter().fold(escape(text), |text, &(it, entity)| text.replace(it, entity))
+}
+
 /// "1 node", "2 nodes".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// Breaks `text` into lines of at most `width` characters, after a space or a comma if it can.
-pub(super) fn wrap(text: &str, width: usize) -> Vec<&str> {
+pub fn wrap(text: &str, width: usize) -> Vec<&str> {
     let (mut lines, mut rest) = (Vec::new(), text);
     while let Some((limit, next)) = rest.char_indices().nth(width) {
         let after_separator = rest[..limit].rfind([' ', ',']).filter(|_| next != ' ');
@@ -40,6 +46,11 @@ mod tests {
     #[test]
     fn control_characters_are_spelt_out_and_other_text_stays() {
         assert_eq!(escape("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn markup_stays_text() {
+        assert_eq!(markup("<a b=\"&lt;\">\0"), r"&lt;a b=&quot;&amp;lt;&quot;&gt;\u{0}");
     }
 
     #[test]

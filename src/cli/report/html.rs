@@ -4,13 +4,12 @@ use std::fmt::Display;
 
 use super::sections::{Datum, Section, overview, sections};
 use super::summary::{NodeSummary, Summary};
-use crate::present::escape;
+use crate::present::markup;
 
 const ROWS_SHOWN: usize = 2000;
 
 fn text(text: impl Display) -> String {
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;")];
-    entities.iter().fold(escape(&text.to_string()), |text, &(it, entity)| text.replace(it, entity))
+    markup(&text.to_string())
 }
 
 pub(super) fn page(name: &str, summary: &Summary) -> String {
