@@ -62,6 +62,7 @@ const MAY_USE_UNSAFE: &str = "
     sub_allocator::placement
     sub_allocator::regions
     traffic::kernels
+    traffic::kernels::neon
     traffic::kernels::x86
     vocabulary::allocator
 ";

@@ -1,7 +1,9 @@
 //! The benchmark's settings.
 
+use std::time::Duration;
+
 use super::plan::Plan;
-use super::{Report, measure};
+use super::{Measurement, Report, measure};
 use crate::registry::{PoolConfig, ProcessState, WhenFull};
 use crate::vocabulary::{Error, NodeId, NodeSet};
 
@@ -14,10 +16,12 @@ pub struct Bench {
     pub(super) nodes: Option<NodeSet>,
     pub(super) size: Option<usize>,
     pub(super) threads: Option<usize>,
+    pub(super) time: Option<Duration>,
+    pub(super) only: Option<Vec<Measurement>>,
 }
 
 impl Bench {
-    /// Every node and CPU that this process may use, for about ten seconds for each pair of nodes.
+    /// Every measurement, on every node and CPU that this process may use, in about a minute.
     pub fn new() -> Self {
         Self::default()
     }
@@ -43,6 +47,17 @@ impl Bench {
         Self { threads: Some(threads), ..self }
     }
 
+    /// The time that all samples share, up to a day. Filling the buffers comes on top. If it is too
+    /// short for their number, the run takes longer, with a [`Note`](super::Note).
+    pub fn time(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    /// Makes only these measurements.
+    pub fn only(self, measurements: impl IntoIterator<Item = impl Into<Measurement>>) -> Self {
+        Self { only: Some(measurements.into_iter().map(Into::into).collect()), ..self }
+    }
+
     /// Runs the benchmark.
     ///
     /// # Errors
@@ -66,6 +81,7 @@ pub struct Progress {
     pub(super) done: usize,
     pub(super) total: usize,
     pub(super) memory_node: NodeId,
+    pub(super) measurement: Measurement,
 }
 
 impl Progress {
@@ -79,7 +95,12 @@ impl Progress {
         self.total
     }
 
-    /// The node whose memory the next step uses.
+    /// What the next step measures.
+    pub fn measurement(&self) -> Measurement {
+        self.measurement
+    }
+
+    /// The node whose memory the next step uses; the first, if it uses several.
     pub fn memory_node(&self) -> NodeId {
         self.memory_node
     }

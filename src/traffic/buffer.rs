@@ -1,20 +1,25 @@
-//! Finds room for a node's buffer.
+//! Finds room for a node's buffer, and asks where its pages are.
 
 use super::kernels::Block;
 use super::plan::Plan;
-use crate::buffers::Buffer;
+use crate::buffers::{Buffer, Placement};
 use crate::os::cgroup::CgroupMount;
 use crate::os::{Kernel, Linux, nodes};
 use crate::registry::NodePool;
-use crate::vocabulary::{AllocError, Cause, MIB, NodeId};
+use crate::vocabulary::{AllocError, Cause, Error, ErrorKind, MIB, NodeId};
 
 /// Shrinking stops here.
 const SMALLEST: usize = MIB;
 
-/// A buffer of the planned size, or the largest of its halves that fits.
-pub(super) fn allocate(pool: NodePool, plan: &Plan) -> Result<Buffer<Block>, AllocError> {
+/// A buffer of the planned size, or the largest of its halves that fits. It leaves room for one on
+/// each of the nodes in `to_come`.
+pub(super) fn allocate(
+    pool: NodePool,
+    plan: &Plan,
+    to_come: &[NodeId],
+) -> Result<Buffer<Block>, AllocError> {
     let least = plan.least_bytes.max(SMALLEST);
-    let mut bytes = first_try(plan.bytes, plan.size_is_chosen, room(pool.node()), least);
+    let mut bytes = first_try(plan.bytes, plan.size_is_chosen, room(pool.node(), to_come), least);
     loop {
         match Buffer::zeroed_aligned(pool, bytes / size_of::<Block>(), Linux.page_size()) {
             Err(error) if bytes > least && less_may_fit(error.cause()) => {
@@ -42,11 +47,21 @@ fn less_may_fit(cause: Cause) -> bool {
 }
 
 /// An estimate. The pool has the last word.
-fn room(node: NodeId) -> usize {
+fn room(node: NodeId, to_come: &[NodeId]) -> usize {
     let on_node = nodes::memory(&Linux, node).map_or(usize::MAX, |memory| memory.available);
+    let on_node = on_node / (1 + to_come.iter().filter(|&&it| it == node).count());
     let cgroups = CgroupMount::find(&Linux).ok().flatten();
     let cgroup = cgroups.and_then(|mount| mount.memory(&Linux, usize::MAX).ok()?);
-    cgroup.map_or(on_node, |cgroup| cgroup.available.min(on_node))
+    cgroup.map_or(on_node, |cgroup| (cgroup.available / (1 + to_come.len())).min(on_node))
+}
+
+/// The share of the pages under `range` that the kernel finds on `node`, if it will say.
+pub(super) fn percent_on<T>(node: NodeId, range: &[T]) -> Result<Option<f64>, Error> {
+    match Placement::of(range) {
+        Ok(placement) => Ok(Some(placement.percent_on(node))),
+        Err(error) if error.kind() == ErrorKind::BindingDenied => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use super::kernels::{Block, Kernels, WORDS_PER_LINE};
 
 const LINES_PER_BLOCK: usize = Block::WORDS / WORDS_PER_LINE;
-const BLOCKS_PER_BATCH: usize = 64;
+const BLOCKS_PER_BATCH: usize = 128;
 /// Enough loads to hide the reading of the clock between calls.
 const LOADS_PER_CALL: usize = 8192;
 
@@ -64,6 +64,11 @@ impl<'a> Chain<'a> {
         Self { words: bytemuck::cast_slice(blocks), at: 0 }
     }
 
+    /// Brings as much of the chain into this CPU's caches as they hold.
+    pub(super) fn warm(&self, kernels: Kernels) {
+        kernels.read(bytemuck::cast_slice(self.words));
+    }
+
     /// Goes further, and returns the number of loads.
     pub(super) fn walk(&mut self) -> usize {
         let mut at = self.at;
@@ -91,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_lap_visits_every_line_once() {
-        for blocks in [1, 2, 3, 64, 65, 1000, 4096] {
+        for blocks in [1, 2, 3, 128, 129, 1000, 4096] {
             let mut buffer = vec![Block::filled(0); blocks];
             let mut lines = lap(&Chain::lay(&mut buffer, Kernels::best()));
             lines.sort_unstable();
@@ -101,7 +106,7 @@ mod tests {
 
     #[test]
     fn steps_have_no_common_stride_and_seldom_stay_near() {
-        let mut buffer = vec![Block::filled(0); 8192];
+        let mut buffer = vec![Block::filled(0); 16384];
         let lines = lap(&Chain::lay(&mut buffer, Kernels::best()));
         let mut strides: HashMap<isize, usize> = HashMap::new();
         for pair in lines.windows(2) {
@@ -114,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_walk_makes_the_loads_it_reports_and_the_next_goes_on_from_there() {
-        let mut buffer = vec![Block::filled(0); 3000];
+        let mut buffer = vec![Block::filled(0); 6000];
         let mut chain = Chain::lay(&mut buffer, Kernels::best());
         let loads = chain.walk() + chain.walk();
         assert_eq!(chain.at / WORDS_PER_LINE, lap(&chain)[loads]);

@@ -2,58 +2,18 @@
 
 use std::time::Duration;
 
+use super::crew::Crew;
+use super::effort::{Effort, Schedules, Steps};
 use super::kernels::{self, Block};
-use super::sampler::Schedule;
-use super::{Bench, Metric};
+use super::{Bench, Measurement, Metric, loaded, sizes, streams};
 use crate::topology::Topology;
-use crate::vocabulary::{ByteSize, Error, ErrorKind, MIB, NodeId, NodeSet};
+use crate::vocabulary::{ByteSize, Error, ErrorKind, KIB, MIB, NodeId, NodeSet};
 
-/// Shorter samples would measure the scheduler.
-const SHORTEST_SAMPLE: Duration = Duration::from_millis(4);
 /// An emulator's figures mean nothing at any size, and it fills memory slowly.
-const EMULATED_BYTES: usize = 8 * MIB;
-
-struct Effort {
-    samples: usize,
-    longest_sample: Duration,
-    /// Samples shorten so that all of them together take no longer.
-    budget: Duration,
-    cache_multiple: usize,
-    least_bytes: usize,
-}
-
-const QUICK: Effort = Effort {
-    samples: 5,
-    longest_sample: Duration::from_millis(50),
-    budget: Duration::from_secs(4),
-    cache_multiple: 4,
-    least_bytes: 256 * MIB,
-};
-const FULL: Effort = Effort {
-    samples: 9,
-    longest_sample: Duration::from_millis(250),
-    budget: Duration::from_secs(60),
-    cache_multiple: 8,
-    least_bytes: 1024 * MIB,
-};
-
-impl Effort {
-    fn schedule(&self, cells: usize) -> Schedule {
-        let with_warm_up = self.samples + 1;
-        let length = self.budget.div_f64((cells * Metric::ALL.len() * with_warm_up) as f64);
-        Schedule {
-            samples: self.samples,
-            length: length.clamp(SHORTEST_SAMPLE, self.longest_sample),
-        }
-    }
-}
-
-/// The CPUs of one node that take part. There is at least one.
-#[derive(Debug)]
-pub(super) struct Crew {
-    pub(super) node: NodeId,
-    pub(super) cpus: Vec<u32>,
-}
+const EMULATED_BYTES: usize = 2 * MIB;
+/// Enough for a thread's three arrays.
+const LEAST_BYTES_PER_THREAD: usize = KIB;
+const LONGEST_TIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -62,10 +22,11 @@ pub(super) struct Plan {
     pub(super) nodes_are_chosen: bool,
     pub(super) bytes: usize,
     pub(super) size_is_chosen: bool,
-    /// Gives every thread a block to copy from and one to copy to.
     pub(super) least_bytes: usize,
-    pub(super) schedule: Schedule,
+    pub(super) chosen_time: Option<Duration>,
     pub(super) is_emulated: bool,
+    effort: Effort,
+    only: Option<Vec<Measurement>>,
 }
 
 fn invalid<T>(message: impl Into<String>) -> Result<T, Error> {
@@ -79,16 +40,23 @@ impl Plan {
             Some(0) => return invalid("the benchmark needs at least one thread"),
             threads => threads.unwrap_or(usize::MAX),
         };
-        let crew = |node| {
-            let cpus = topology.node(node)?.allowed_cpus().iter().take(threads).collect();
-            Ok(Crew { node, cpus })
+        if bench.only.as_ref().is_some_and(Vec::is_empty) {
+            return invalid("choose at least one measurement");
+        }
+        let effort = if bench.quick { Effort::QUICK } else { Effort::FULL };
+        let effort = match bench.time {
+            Some(time) if time.is_zero() || time > LONGEST_TIME => {
+                return invalid("give the benchmark a time above zero, and of at most a day");
+            }
+            Some(time) => effort.lasting(time),
+            None => effort,
         };
+        let crew = |node| Crew::new(node, threads, &memory_nodes, topology);
         let crews: Vec<Crew> = cpu_nodes.iter().map(crew).collect::<Result<_, Error>>()?;
 
-        let (effort, is_emulated) =
-            (if bench.quick { QUICK } else { FULL }, kernels::is_emulated());
+        let is_emulated = kernels::is_emulated();
         let most_threads = crews.iter().map(|crew| crew.cpus.len()).max().unwrap_or(1);
-        let least_bytes = most_threads * 2 * size_of::<Block>();
+        let least_bytes = most_threads * LEAST_BYTES_PER_THREAD;
         let bytes = match bench.size {
             Some(bytes) if bytes < least_bytes => {
                 let [size, least] = [bytes, least_bytes].map(ByteSize::new);
@@ -100,20 +68,87 @@ impl Plan {
             None if is_emulated => EMULATED_BYTES,
             None => {
                 let caches = cpu_nodes.iter().filter_map(|it| topology.last_level_cache_bytes(it));
-                let past_cache = caches.max().unwrap_or(0).saturating_mul(effort.cache_multiple);
-                past_cache.max(effort.least_bytes)
+                effort.bytes_past(caches.max().unwrap_or(0))
             }
         };
         Ok(Self {
-            schedule: effort.schedule(crews.len() * memory_nodes.len()),
             crews,
             memory_nodes,
             nodes_are_chosen: bench.nodes.is_some(),
             bytes: bytes - bytes % size_of::<Block>(),
             size_is_chosen: bench.size.is_some(),
             least_bytes,
+            chosen_time: bench.time,
             is_emulated,
+            effort,
+            only: bench.only.clone(),
         })
+    }
+
+    /// What a stream moves between two looks at the clock: enough to hide that and the fence, and
+    /// too little to outlast a sample.
+    pub(super) fn bytes_per_call(&self) -> usize {
+        if self.is_emulated { 16 * KIB } else { MIB }
+    }
+
+    pub(super) fn wants(&self, measurement: impl Into<Measurement>) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&measurement.into()))
+    }
+
+    /// Whether the measurement is wanted, and is made a pair at a time for this pair.
+    pub(super) fn makes(&self, what: impl Into<Measurement>, crew: &Crew, memory: NodeId) -> bool {
+        let what = what.into();
+        self.wants(what)
+            && match what {
+                Measurement::Matrix(it) => {
+                    !it.needs_partner() || self.partner(crew, memory).is_some()
+                }
+                Measurement::Loaded => {
+                    !crew.others.is_empty() && [crew.nearest, crew.farthest].contains(&memory)
+                }
+                Measurement::Sizes => crew.node == self.crews[0].node && memory == crew.nearest,
+                Measurement::Together => false,
+            }
+    }
+
+    /// Whether the pair needs the memory node's buffer.
+    pub(super) fn uses_buffer(&self, crew: &Crew, memory: NodeId) -> bool {
+        let metrics = Metric::BANDWIDTHS.into_iter().chain([Metric::Latency]).map(Into::into);
+        let mut users = metrics.chain([Measurement::Loaded, Measurement::Sizes]);
+        users.any(|it| self.makes(it, crew, memory))
+    }
+
+    /// A CPU on `node` for the crew's leader to trade with.
+    pub(super) fn partner(&self, crew: &Crew, node: NodeId) -> Option<u32> {
+        match node == crew.node {
+            true => crew.others.first().copied(),
+            false => self.crews.iter().find(|it| it.node == node).map(Crew::leader),
+        }
+    }
+
+    /// If no buffer shrinks and no node is skipped.
+    pub(super) fn steps(&self) -> Steps {
+        let tries = |metric| streams::contenders(metric).count();
+        let mut steps = Steps { long: 0, brief: 0 };
+        if self.wants(Measurement::Together) {
+            steps.long += Metric::BANDWIDTHS.map(tries).iter().sum::<usize>();
+        }
+        for (crew, memory) in
+            self.crews.iter().flat_map(|crew| self.memory_nodes.iter().map(move |it| (crew, it)))
+        {
+            let made = |what: Measurement| usize::from(self.makes(what, crew, memory));
+            steps.long += made(Metric::Latency.into());
+            steps.long +=
+                Metric::BANDWIDTHS.map(|it| made(it.into()) * tries(it)).iter().sum::<usize>();
+            steps.long += made(Measurement::Loaded) * loaded::STEPS;
+            steps.brief += Metric::SMALL.map(|it| made(it.into())).iter().sum::<usize>();
+            steps.brief += made(Measurement::Sizes) * sizes::up_to(self.bytes).count();
+        }
+        steps
+    }
+
+    pub(super) fn schedules(&self) -> Schedules {
+        self.effort.schedules(self.steps())
     }
 }
 
@@ -171,14 +206,41 @@ mod tests {
             (on(""), ErrorKind::InvalidInput),
             (Bench::new().threads(0), ErrorKind::InvalidInput),
             (Bench::new().size(4095), ErrorKind::InvalidInput),
+            (Bench::new().time(Duration::ZERO), ErrorKind::InvalidInput),
+            (Bench::new().time(Duration::MAX), ErrorKind::InvalidInput),
+            (Bench::new().only([Metric::Read; 0]), ErrorKind::InvalidInput),
         ] {
             assert_eq!(plan(bench.clone()).unwrap_err().kind(), kind, "{bench:?}");
         }
     }
 
     #[test]
-    fn samples_shorten_as_the_matrix_grows() {
-        let millis = |cells| QUICK.schedule(cells).length.as_millis();
-        assert_eq!([1, 4, 140].map(millis), [50, 41, 4]);
+    fn a_trade_needs_a_second_cpu_on_the_memory_node() {
+        let plan = plan(Bench::new().threads(1)).unwrap();
+        let partner = |crew: usize, node| plan.partner(&plan.crews[crew], NodeId::new(node));
+        assert!(partner(0, 1).is_some_and(|cpu| (1..=3).contains(&cpu)));
+        assert_eq!([partner(1, 1), partner(0, 8)], [Some(0), None]);
+    }
+
+    /// The time of the samples on so many nodes of four CPUs.
+    fn seconds(bench: Bench, nodes: u32) -> f64 {
+        let lists: Vec<_> = (0..nodes).map(|it| format!("{}-{}", 4 * it, 4 * it + 3)).collect();
+        let nodes: Vec<_> =
+            (0..).zip(&lists).map(|(id, cpus)| (id, &cpus[..], 256 * MIB)).collect();
+        let kernel = FakeKernel::new(4096);
+        kernel.set_nodes(&nodes);
+        let plan = Plan::new(&bench, &Topology::read(kernel).unwrap()).unwrap();
+        plan.schedules().total.as_secs_f64()
+    }
+
+    #[test]
+    fn the_samples_keep_to_their_budget_on_all_but_the_largest_machines() {
+        for nodes in [1, 2, 3] {
+            assert!(seconds(Bench::new().quick(true), nodes) < 4.01, "{nodes} nodes");
+        }
+        for nodes in [1, 2, 8, 12] {
+            assert!(seconds(Bench::new(), nodes) < 60.01, "{nodes} nodes");
+        }
+        assert!(seconds(Bench::new(), 32) < 240.0);
     }
 }

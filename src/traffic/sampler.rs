@@ -20,7 +20,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    fn end(self) -> Duration {
+    pub(super) fn end(self) -> Duration {
         self.length * (self.samples as u32 + 1)
     }
 
@@ -44,40 +44,67 @@ pub(super) struct Samples {
     pub(super) cpu_share: f64,
 }
 
-/// Calls each job over and over on its CPU. A call returns how much work it did.
+impl Samples {
+    /// The work of several threads together.
+    pub(super) fn total(each: &[Self]) -> Self {
+        let total = |window: usize| each.iter().map(|it| it.rates[window]).sum();
+        Self {
+            rates: (0..each[0].rates.len()).map(total).collect(),
+            cpu_share: each.iter().map(|it| it.cpu_share).sum::<f64>() / each.len() as f64,
+        }
+    }
+}
+
+/// Calls each job over and over on its CPU, and returns the samples of each. A call returns how
+/// much work it did, which is never none.
 pub(super) fn sample(
-    jobs: impl Iterator<Item = (u32, impl FnMut() -> usize + Send)>,
+    jobs: impl IntoIterator<Item = (u32, impl FnMut() -> usize + Send)>,
     schedule: Schedule,
-) -> Result<Samples, Error> {
+) -> Result<Vec<Samples>, Error> {
+    on_cpus(jobs.into_iter().map(|(cpu, job)| (cpu, move |start| repeat(job, start, schedule))))
+}
+
+/// Runs `work` on a thread of its own that is pinned to `cpu`.
+pub(super) fn on_cpu<T: Send>(cpu: u32, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+    Ok(on_cpus([(cpu, |_| work())])?.remove(0))
+}
+
+/// A task for [`on_cpus`] that may differ in type from the others.
+pub(super) type Task<'a, T> = Box<dyn FnOnce(Instant) -> T + Send + 'a>;
+
+/// Runs all tasks at once, each on its CPU and given the moment at which they were let go. If one
+/// thread cannot be started and pinned, none runs.
+pub(super) fn on_cpus<T: Send>(
+    tasks: impl IntoIterator<Item = (u32, impl FnOnce(Instant) -> T + Send)>,
+) -> Result<Vec<T>, Error> {
     // Set once all are pinned; to `None` if one could not be.
     let start: &OnceLock<Option<Instant>> = &OnceLock::new();
     thread::scope(|scope| {
-        let spawn = |(cpu, job)| {
+        let spawn = |(cpu, task)| {
             let (report, pinned) = mpsc::sync_channel(1);
             let run = move || {
                 let cpus = CpuSet::from_iter([cpu]);
                 let _ = report.send(workers::pin_current_to_cpus(&cpus).map(PinGuard::keep));
-                start.wait().map(|start| repeat(job, start, schedule))
+                start.wait().map(task)
             };
             let builder = thread::Builder::new().name(format!("traffic-{cpu}"));
             let thread = builder.spawn_scoped(scope, run).map_err(spawn_failure)?;
             pinned.recv().map_err(spawn_failure)?.map(|()| thread)
         };
-        let threads: Result<Vec<_>, Error> = jobs.map(spawn).collect();
+        let threads: Result<Vec<_>, Error> = tasks.into_iter().map(spawn).collect();
         start.get_or_init(|| threads.is_ok().then(Instant::now));
         let finish = |thread: thread::ScopedJoinHandle<'_, _>| {
             thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         };
-        let each: Vec<Samples> = threads?.into_iter().filter_map(finish).collect();
-        let total = |window: usize| each.iter().map(|it| it.rates[window]).sum();
-        Ok(Samples {
-            rates: (0..schedule.samples).map(total).collect(),
-            cpu_share: each.iter().map(|it| it.cpu_share).sum::<f64>() / each.len() as f64,
-        })
+        Ok(threads?.into_iter().filter_map(finish).collect())
     })
 }
 
-fn repeat(mut job: impl FnMut() -> usize, start: Instant, schedule: Schedule) -> Samples {
+pub(super) fn repeat(
+    mut job: impl FnMut() -> usize,
+    start: Instant,
+    schedule: Schedule,
+) -> Samples {
     let mut rates = vec![0.0; schedule.samples];
     let (mut from, mut warm) = (Duration::ZERO, None);
     while from < schedule.end() {
@@ -131,7 +158,10 @@ mod tests {
             }
         };
         let samples = sample(allowed_cpus().into_iter().map(|it| (it, job(it))), BRIEF).unwrap();
-        assert_eq!(samples.rates.iter().filter(|&&rate| rate > 0.0).count(), BRIEF.samples);
+        assert_eq!(
+            Samples::total(&samples).rates.iter().filter(|&&rate| rate > 0.0).count(),
+            BRIEF.samples
+        );
     }
 
     #[test]
@@ -140,13 +170,13 @@ mod tests {
             thread::sleep(BRIEF.end() * 5);
             1
         };
-        let samples = sample([(allowed_cpus()[0], job)].into_iter(), BRIEF).unwrap();
+        let samples = &sample([(allowed_cpus()[0], job)], BRIEF).unwrap()[0];
         assert!(samples.rates.iter().all(|&rate| rate > 0.0) && samples.cpu_share < 0.5);
     }
 
     #[test]
     fn if_one_thread_cannot_be_pinned_no_job_runs() {
         let jobs = [allowed_cpus()[0], u32::MAX].map(|cpu| (cpu, || panic!("a job ran")));
-        assert_eq!(sample(jobs.into_iter(), BRIEF).unwrap_err().kind(), ErrorKind::NodeNotAllowed);
+        assert_eq!(sample(jobs, BRIEF).unwrap_err().kind(), ErrorKind::NodeNotAllowed);
     }
 }

@@ -22,6 +22,7 @@ mod staging;
 mod support;
 mod thread_safety;
 mod tracking;
+mod traffic;
 #[allow(unsafe_code)]
 mod visitors;
 mod workers;

@@ -17,22 +17,25 @@ pub fn tests() -> Vec<Test> {
         Test::guest_only(check_tells_three_unusable_nodes_apart, &[OddNodes]),
         Test::guest_only(check_is_refused_by_a_full_node_or_cgroup, &[TwoNodes]),
         Test::harmless(check_reports_first_touch_under_dockers_filter, &[TwoNodes, OddNodes]),
-        Test::guest_only(bench_covers_every_pair_of_cpu_and_memory_node, &[TwoNodes, OddNodes]),
     ];
     tests.map(|test| test.with(NUMAPOOL)).into()
 }
 
-fn numapool(arguments: &str) -> Output {
+pub fn numapool(arguments: &str) -> Output {
     Command::new(NUMAPOOL.path()).args(arguments.split(' ')).output().unwrap()
 }
 
-/// The list under `key` in the JSON of a command that succeeds.
+/// The JSON of a command that succeeds.
 #[track_caller]
-fn rows(arguments: &str, key: &str) -> Vec<Value> {
+pub fn document(arguments: &str) -> Value {
     let output = numapool(&format!("{arguments} --json"));
     assert!(output.status.success(), "{output:?}");
-    let document: Value = serde_json::from_slice(&output.stdout).unwrap();
-    document[key].as_array().expect(key).clone()
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[track_caller]
+fn rows(arguments: &str, key: &str) -> Vec<Value> {
+    document(arguments)[key].as_array().expect(key).clone()
 }
 
 fn topology_agrees_with_sysfs() {
@@ -55,7 +58,7 @@ fn topology_gives_each_disks_node() {
 
 /// The message of a command that cannot do what it was asked.
 #[track_caller]
-fn refusal(arguments: &str) -> String {
+pub fn refusal(arguments: &str) -> String {
     let output = numapool(arguments);
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     String::from_utf8(output.stderr).unwrap()
@@ -106,24 +109,4 @@ fn check_reports_first_touch_under_dockers_filter() {
         assert_eq!(node.get("pages_on_node_pct"), Some(&Value::Null), "{node}");
     }
     assert!(refusal("check --strict").contains("mbind"));
-}
-
-/// Emulated timings mean nothing, so they need only be there.
-fn bench_covers_every_pair_of_cpu_and_memory_node() {
-    let cells = rows("bench --quick", "cells");
-    let mut expected = Vec::new();
-    for cpu_node in nodes::with_cpus() {
-        expected.extend(nodes::with_memory().into_iter().map(|memory| json!([cpu_node, memory])));
-    }
-    let pair = |cell: &Value| json!([cell["cpu_node"], cell["memory_node"]]);
-    let mut pairs: Vec<_> = cells.iter().map(pair).collect();
-    pairs.sort_by_key(|pair| (pair[0].as_u64(), pair[1].as_u64()));
-    assert_eq!(pairs, expected);
-
-    for cell in cells {
-        assert_eq!(cell["pages_on_node_pct"], 100.0, "{cell}");
-        for figure in ["latency_ns", "read_gbps", "write_gbps", "copy_gbps"] {
-            assert!(cell[figure].as_f64().is_some_and(|value| value > 0.0), "{cell}");
-        }
-    }
 }

@@ -16,6 +16,7 @@ mod odd_nodes;
 mod placement;
 mod spilling;
 mod staging;
+mod traffic;
 mod visitors;
 mod workers;
 
@@ -34,6 +35,7 @@ fn main() -> ExitCode {
         host_program::tests,
         full_nodes::tests,
         cli::tests,
+        traffic::tests,
         observing::tests,
     ];
     numa_tests::main(modules.iter().flat_map(|tests| tests()).collect())

@@ -1,11 +1,22 @@
 //! `numapool bench`: latency and bandwidth between nodes.
 
-mod show;
+mod columns;
+mod grid;
+mod json;
+mod svg;
+mod text;
+mod time;
+mod words;
 
+use std::fs::{self, File, OpenOptions};
+use std::io;
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressStyle};
-use numapool::traffic::Bench;
+use numapool::traffic::{Bench, Measurement, Report};
 use numapool::{ByteSize, NodeSet};
 
 use crate::failure::Failure;
@@ -25,38 +36,93 @@ pub struct Args {
     /// The most threads to measure bandwidth with [default: one for each of a node's CPUs]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// The time that all samples share, such as 30s or 5m [default: up to 60s, or 4s if quick]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
+    time: Option<Duration>,
+    /// Make only these measurements, such as latency,read
+    #[arg(long, value_name = "LIST", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = measurement())]
+    only: Vec<Measurement>,
+    /// Also write a heat map
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: &Args) -> Result<(), Failure> {
-    let mut bench = Bench::new().quick(args.quick);
-    if let Some(nodes) = &args.node {
-        bench = bench.nodes(nodes.clone());
-    }
-    if let Some(size) = args.size {
-        bench = bench.size(size.get());
-    }
-    if let Some(threads) = args.threads {
-        bench = bench.threads(threads.get());
-    }
+fn measurement() -> impl TypedValueParser<Value = Measurement> {
+    PossibleValuesParser::new(columns::measurements().map(|(name, _)| name)).try_map(|typed| {
+        let found = columns::measurements().find(|(name, _)| name.eq_ignore_ascii_case(&typed));
+        found.map(|(_, measurement)| measurement).ok_or("no such measurement")
+    })
+}
 
+impl Args {
+    fn bench(&self) -> Bench {
+        let mut bench = Bench::new().quick(self.quick);
+        if let Some(nodes) = &self.node {
+            bench = bench.nodes(nodes.clone());
+        }
+        if let Some(size) = self.size {
+            bench = bench.size(size.get());
+        }
+        if let Some(threads) = self.threads {
+            bench = bench.threads(threads.get());
+        }
+        if let Some(time) = self.time {
+            bench = bench.time(time);
+        }
+        if self.only.is_empty() { bench } else { bench.only(self.only.iter().copied()) }
+    }
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let svg = args.svg.as_deref();
+    // Held open, so that a named pipe's reader does not see its end too soon.
+    let _existing = svg.map(|path| try_writing(path).map_err(cannot_write(path))).transpose()?;
+    let report = measure(&args.bench())?;
+
+    // Neither output is lost to a failure of the other.
+    let drawn = svg.map(|path| fs::write(path, svg::draw(&report)).map_err(cannot_write(path)));
+    let printed = match args.json {
+        true => present::print_json(json::report(&report)),
+        false => present::print(&text::report(&report)),
+    };
+    drawn.transpose().and(printed)
+}
+
+/// Finds a bad path before the run and not after it, and leaves the path as it was.
+fn try_writing(path: &Path) -> io::Result<Option<File>> {
+    match File::create_new(path) {
+        Ok(_) => fs::remove_file(path).map(|()| None),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            OpenOptions::new().append(true).create(true).open(path).map(Some)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::new(format_args!("cannot write {}: {error}", path.display()))
+}
+
+fn measure(bench: &Bench) -> Result<Report, Failure> {
     // It draws only on a terminal, and only between samples: a ticking thread would disturb them.
-    let style = ProgressStyle::with_template("{msg} [{bar:40}] {percent:>3}%")?;
+    let style = ProgressStyle::with_template("Measuring [{bar:30}] {percent:>3}%  {msg}")?;
     let bar = ProgressBar::no_length().with_style(style.progress_chars("=> "));
     let outcome = bench.run_with_progress(|progress| {
-        bar.set_message(format!("Measuring node {}'s memory", progress.memory_node()));
+        let name = columns::measurements().find(|(_, it)| *it == progress.measurement());
+        let name = name.map_or("", |(name, _)| name);
+        bar.set_message(match progress.measurement() {
+            Measurement::Together => "all nodes at once".to_owned(),
+            _ => format!("node {}: {name}", progress.memory_node()),
+        });
         bar.update(|state| {
             state.set_len(progress.total() as u64);
             state.set_pos(progress.done() as u64);
         });
     });
     bar.finish_and_clear();
-
-    let report = outcome?;
-    match args.json {
-        true => present::print_json(show::json(&report)),
-        false => present::print(&show::text(&report)),
-    }
+    Ok(outcome?)
 }

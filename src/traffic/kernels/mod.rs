@@ -1,21 +1,43 @@
 //! The loops that move memory, in the widest instructions that this CPU has.
 
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod scalar;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::hint::black_box;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+
+use super::Stores;
+#[cfg(target_arch = "aarch64")]
+use neon as native;
+#[cfg(target_arch = "x86_64")]
+use x86 as native;
+
+#[cfg(not(any(target_arch = "aarch64", target_arch = "x86_64")))]
+mod native {
+    pub(super) fn available() -> impl Iterator<Item = super::Kernels> {
+        std::iter::empty()
+    }
+
+    pub(super) fn is_emulated() -> bool {
+        false
+    }
+}
 
 pub(super) const WORDS_PER_LINE: usize = 8;
+/// The triad's factor, as in STREAM.
+const FACTOR: f64 = 3.0;
 
-/// What one turn of a loop handles: eight cache lines.
+/// What one turn of a loop handles: four cache lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C, align(64))]
 pub(super) struct Block([u64; Self::WORDS]);
 
 impl Block {
-    pub(super) const WORDS: usize = 8 * WORDS_PER_LINE;
+    pub(super) const WORDS: usize = 4 * WORDS_PER_LINE;
 
     pub(super) fn filled(word: u64) -> Self {
         Self([word; Self::WORDS])
@@ -28,36 +50,49 @@ unsafe impl Zeroable for Block {}
 // padding.
 unsafe impl Pod for Block {}
 
-/// One instruction set's loops. A value exists only if this CPU can run them.
+/// One instruction set's loops, with one kind of store. A value exists only if this CPU can run them.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Kernels {
     name: &'static str,
+    stores: Stores,
     read: unsafe fn(&[Block]) -> u64,
     write: unsafe fn(&mut [Block], u64),
     copy: unsafe fn(&[Block], &mut [Block]),
+    triad: unsafe fn(&[Block], &[Block], &mut [Block]),
 }
 
-/// Left to the compiler's vectoriser, with ordinary stores.
+/// Left to the compiler's vectoriser.
 const PORTABLE: Kernels = Kernels {
     name: "portable",
-    read: |blocks| {
-        bytemuck::cast_slice::<_, u64>(blocks).iter().fold(0, |sum, &word| sum.wrapping_add(word))
-    },
-    write: |blocks, word| bytemuck::cast_slice_mut(blocks).fill(word),
+    stores: Stores::Ordinary,
+    read: |blocks| cast_slice::<_, u64>(blocks).iter().fold(0, |sum, &word| sum.wrapping_add(word)),
+    write: |blocks, word| cast_slice_mut(blocks).fill(word),
     copy: |from, to| to.copy_from_slice(from),
+    triad: |plain, scaled, to| {
+        let sources = cast_slice::<_, f64>(plain).iter().zip(cast_slice::<_, f64>(scaled));
+        for (to, (plain, scaled)) in cast_slice_mut::<_, f64>(to).iter_mut().zip(sources) {
+            *to = plain + FACTOR * scaled;
+        }
+    },
 };
 
 impl Kernels {
-    /// Widest first.
+    /// Widest first, and non-temporal before ordinary.
     fn available() -> impl Iterator<Item = Self> {
-        #[cfg(target_arch = "x86_64")]
-        return x86::available().chain([PORTABLE]);
-        #[cfg(not(target_arch = "x86_64"))]
-        [PORTABLE].into_iter()
+        native::available().chain([PORTABLE])
     }
 
     pub(super) fn best() -> Self {
         Self::available().next().unwrap_or(PORTABLE)
+    }
+
+    /// The widest loops, with each kind of store that they come in.
+    pub(super) fn widest() -> impl Iterator<Item = Self> {
+        Self::available().take_while(|it| it.name == Self::best().name)
+    }
+
+    pub(super) fn stores(self) -> Stores {
+        self.stores
     }
 
     pub(super) fn name(self) -> &'static str {
@@ -83,45 +118,54 @@ impl Kernels {
         unsafe { (self.copy)(black_box(from), to) };
         black_box(to);
     }
+
+    /// `to = plain + FACTOR * scaled`, in doubles. Nothing is fused, so every CPU rounds alike.
+    pub(super) fn triad(self, plain: &[Block], scaled: &[Block], to: &mut [Block]) {
+        assert_eq!([plain.len(), scaled.len()], [to.len(); 2]);
+        // SAFETY: `available` found the instructions that this loop moves and computes with.
+        unsafe { (self.triad)(black_box(plain), black_box(scaled), to) };
+        black_box(to);
+    }
 }
 
 /// Whether these instructions are run by QEMU's translator, and not by a CPU.
 pub(super) fn is_emulated() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return x86::is_emulated();
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    native::is_emulated()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn distinct_words(blocks: usize) -> Vec<Block> {
-        let word = |index: usize| (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let block = |at: usize| Block(std::array::from_fn(|it| word(at * Block::WORDS + it)));
-        (0..blocks).map(block).collect()
+    #[test]
+    fn every_kernel_agrees_with_a_scalar_loop_and_stays_inside_its_slice() {
+        for kernels in Kernels::available() {
+            assert_eq!(kernels.first_wrong_loop(), None, "{} {:?}", kernels.name, kernels.stores);
+        }
     }
 
     #[test]
-    fn every_kernel_agrees_with_a_scalar_loop_and_stays_inside_its_slice() {
-        for (kernels, len) in Kernels::available().flat_map(|it| [0, 1, 2, 37].map(|n| (it, n))) {
-            let case = format!("{} on {len} blocks", kernels.name());
-            let (source, inner) = (distinct_words(len + 2), 1..=len);
-            let (mut written, mut copied) = (source.clone(), vec![Block::filled(7); len + 2]);
-            let (mut sum, mut to_write, mut to_copy) = (0u64, written.clone(), copied.clone());
-            for (block, word) in inner.clone().flat_map(|b| (0..Block::WORDS).map(move |w| (b, w)))
-            {
-                sum = sum.wrapping_add(source[block].0[word]);
-                to_write[block].0[word] = 0x0123_4567_89ab_cdef;
-                to_copy[block].0[word] = source[block].0[word];
-            }
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    fn the_widest_loops_come_with_both_kinds_of_store() {
+        let stores: Vec<_> = Kernels::widest().map(Kernels::stores).collect();
+        assert_eq!(stores, [Stores::NonTemporal, Stores::Ordinary]);
+    }
 
-            assert_eq!(kernels.read(&source[inner.clone()]), sum, "{case}");
-            kernels.write(&mut written[inner.clone()], 0x0123_4567_89ab_cdef);
-            assert!(written == to_write, "{case}");
-            kernels.copy(&source[inner.clone()], &mut copied[inner]);
-            assert!(copied == to_copy, "{case}");
+    #[test]
+    fn the_comparison_sees_a_fault_in_each_loop() {
+        for (kernels, wrong) in [
+            (
+                Kernels { read: |blocks| PORTABLE.read(&blocks[..blocks.len() / 2]), ..PORTABLE },
+                "read",
+            ),
+            (
+                Kernels { write: |blocks, word| PORTABLE.write(blocks, word >> 1), ..PORTABLE },
+                "write",
+            ),
+            (Kernels { copy: |_, _| (), ..PORTABLE }, "copy"),
+            (Kernels { triad: |b, c, to| PORTABLE.triad(c, b, to), ..PORTABLE }, "triad"),
+        ] {
+            assert_eq!(kernels.first_wrong_loop(), Some(wrong));
         }
     }
 }

@@ -1,13 +1,30 @@
-//! The x86-64 loops. Their stores are non-temporal, so a line is written without being read first.
+//! The x86-64 loops.
 
 use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_ref};
 
-use super::{Block, Kernels};
+use super::{Block, FACTOR, Kernels, Stores};
+
+/// Prefetchers keep more lines in flight for several streams than for one.
+const LANES: usize = 4;
+
+/// Visits `0..len`, taking from each of its [`LANES`] parts in turn.
+#[inline(always)]
+fn in_lanes(len: usize, mut visit: impl FnMut(usize)) {
+    let part = len / LANES;
+    for at in 0..part {
+        for lane in 0..LANES {
+            visit(lane * part + at);
+        }
+    }
+    for at in LANES * part..len {
+        visit(at);
+    }
+}
 
 macro_rules! kernels {
-    ($name:literal, $feature:tt, $vector:ty, $add:ident, $stream:ident) => {{
+    ($name:literal, $feature:tt, $vector:ty, $add:ident, $stream:ident, $fadd:ident, $fmul:ident) => {{
         const WORDS: usize = size_of::<$vector>() / size_of::<u64>();
         const VECTORS: usize = Block::WORDS / WORDS;
 
@@ -15,39 +32,57 @@ macro_rules! kernels {
         fn read(blocks: &[Block]) -> u64 {
             // Separate sums, so that no load waits for another's addition.
             let mut sums = [splat(0); 4];
-            for block in blocks {
-                for &[a, b, c, d] in vectors(block).as_chunks().0 {
+            in_lanes(blocks.len(), |at| {
+                for &[a, b, c, d] in vectors(&blocks[at]).as_chunks().0 {
                     sums = [$add(sums[0], a), $add(sums[1], b), $add(sums[2], c), $add(sums[3], d)];
                 }
-            }
+            });
             cast::<_, [u64; 4 * WORDS]>(sums).into_iter().fold(0, u64::wrapping_add)
         }
 
+        /// Gives each vector of `blocks` the value for its block's index and its own.
+        #[inline]
         #[target_feature(enable = $feature)]
-        fn write(blocks: &mut [Block], word: u64) {
-            let vector = splat(word);
-            for block in blocks {
-                let start = std::ptr::from_mut(block).cast::<$vector>();
+        fn store<const STREAMS: bool>(
+            blocks: &mut [Block],
+            value: impl Fn(usize, usize) -> $vector,
+        ) {
+            in_lanes(blocks.len(), |at| {
+                let start = std::ptr::from_mut(&mut blocks[at]).cast::<$vector>();
                 for index in 0..VECTORS {
+                    let value = value(at, index);
                     // SAFETY: the place is aligned and inside the block, and the fence comes
                     // before any other access to it.
-                    unsafe { $stream(start.add(index), vector) };
+                    unsafe {
+                        match STREAMS {
+                            true => $stream(start.add(index), value),
+                            // Volatile, or the compiler may call `memcpy`, which picks its own.
+                            false => start.add(index).write_volatile(value),
+                        }
+                    }
                 }
-            }
+            });
             _mm_sfence();
         }
 
         #[target_feature(enable = $feature)]
-        fn copy(from: &[Block], to: &mut [Block]) {
-            for (from, to) in from.iter().zip(to) {
-                let start = std::ptr::from_mut(to).cast::<$vector>();
-                for (index, &vector) in vectors(from).iter().enumerate() {
-                    // SAFETY: the target has as many aligned vectors as the source, and is not
-                    // read before the fence.
-                    unsafe { $stream(start.add(index), vector) };
-                }
-            }
-            _mm_sfence();
+        fn write<const STREAMS: bool>(blocks: &mut [Block], word: u64) {
+            store::<STREAMS>(blocks, |_, _| splat(word));
+        }
+
+        #[target_feature(enable = $feature)]
+        fn copy<const STREAMS: bool>(from: &[Block], to: &mut [Block]) {
+            let from = &from[..to.len()];
+            store::<STREAMS>(to, |at, index| vectors(&from[at])[index]);
+        }
+
+        #[target_feature(enable = $feature)]
+        fn triad<const STREAMS: bool>(plain: &[Block], scaled: &[Block], to: &mut [Block]) {
+            let (plain, scaled) = (&plain[..to.len()], &scaled[..to.len()]);
+            store::<STREAMS>(to, |at, index| {
+                let product = $fmul(cast([FACTOR; WORDS]), cast(vectors(&scaled[at])[index]));
+                cast($fadd(cast(vectors(&plain[at])[index]), product))
+            });
         }
 
         #[inline(always)]
@@ -60,17 +95,29 @@ macro_rules! kernels {
             cast_ref(block)
         }
 
-        is_x86_feature_detected!($feature).then_some(Kernels { name: $name, read, write, copy })
+        fn with<const STREAMS: bool>() -> Kernels {
+            Kernels {
+                name: $name,
+                stores: if STREAMS { Stores::NonTemporal } else { Stores::Ordinary },
+                read,
+                write: write::<STREAMS>,
+                copy: copy::<STREAMS>,
+                triad: triad::<STREAMS>,
+            }
+        }
+
+        is_x86_feature_detected!($feature).then(|| [with::<true>(), with::<false>()])
     }};
 }
 
+#[rustfmt::skip]
 pub(super) fn available() -> impl Iterator<Item = Kernels> {
     let widest_first = [
-        kernels!("avx512", "avx512f", __m512i, _mm512_add_epi64, _mm512_stream_si512),
-        kernels!("avx2", "avx2", __m256i, _mm256_add_epi64, _mm256_stream_si256),
-        kernels!("sse2", "sse2", __m128i, _mm_add_epi64, _mm_stream_si128),
+        kernels!("avx512", "avx512f", __m512i, _mm512_add_epi64, _mm512_stream_si512, _mm512_add_pd, _mm512_mul_pd),
+        kernels!("avx2", "avx2", __m256i, _mm256_add_epi64, _mm256_stream_si256, _mm256_add_pd, _mm256_mul_pd),
+        kernels!("sse2", "sse2", __m128i, _mm_add_epi64, _mm_stream_si128, _mm_add_pd, _mm_mul_pd),
     ];
-    widest_first.into_iter().flatten()
+    widest_first.into_iter().flatten().flatten()
 }
 
 pub(super) fn is_emulated() -> bool {
