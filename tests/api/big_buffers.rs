@@ -4,11 +4,12 @@ use std::ffi::CString;
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 
+use numapool::staging::StagingPool;
 use numapool::{
     BigBuffer, Buffer, BufferBuilder, Cause, Error, ErrorKind, Interleaved, NodePool, Pages,
-    Partitioned, Policy, PressureLevel, ProcessState, Replicated, workers,
+    Partitioned, Policy, PressureLevel, ProcessState, Region, Replicated, workers,
 };
 
 use crate::support::{MIB, assert_error, open, steady};
@@ -94,6 +95,35 @@ fn a_limit_refuses_every_kind_but_only_after_idle_memory_is_reclaimed() {
         let _all = make(&on(&state, pool), 4 * MIB).unwrap();
         assert_eq!(Buffer::filled(pool, 1, 1u8).unwrap_err().cause(), Cause::Limit);
     }
+}
+
+#[test]
+fn racing_threads_never_pass_the_limit() {
+    let (state, pool) = open(steady().limit(3 * MIB));
+    let all_have_tried = Barrier::new(KINDS.len());
+    let race = |make: Make| {
+        let outcome = make(&on(&state, pool), MIB);
+        all_have_tried.wait();
+        outcome.err().map(|error| error.alloc_error().unwrap().cause())
+    };
+    let refusals: Vec<_> = std::thread::scope(|scope| {
+        let threads = KINDS.map(|make| scope.spawn(move || race(make)));
+        threads.into_iter().filter_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert_eq!(refusals, [Cause::Limit]);
+    assert_eq!((live_and_held(pool), pool.stats().held_peak_bytes()), ((0, 0), 3 * MIB));
+}
+
+#[test]
+fn a_staging_pool_gives_up_only_its_idle_regions() {
+    let (state, pool) = open(steady().limit(4 * MIB));
+    let staging = StagingPool::on(&state, pool.node()).build(()).unwrap();
+    let staged = staging.try_acquire(2 * MIB).unwrap();
+    assert_eq!(cause(on(&state, pool).zeroed::<u8>(3 * MIB)), Cause::Limit);
+    drop(staged);
+    let _big = on(&state, pool).zeroed::<u8>(3 * MIB).unwrap();
+    assert_eq!(staging.held_bytes(), 0);
+    assert_eq!(staging.try_acquire(2 * MIB).unwrap_err().cause(), Cause::Limit);
 }
 
 #[test]
@@ -234,7 +264,7 @@ fn visitors_see_big_buffers_and_what_they_have_seen_cannot_move() {
     let ((state, pool), (_other, target)) = (open(steady()), open(steady()));
     let registered = Arc::new(AtomicUsize::new(0));
     let (up, down) = (Arc::clone(&registered), Arc::clone(&registered));
-    let register = move |region: numapool::Region| {
+    let register = move |region: Region| {
         if region.bytes() == 5 * MIB {
             return Err(io::Error::other("no keys left"));
         }
