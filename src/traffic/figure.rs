@@ -23,6 +23,7 @@ pub struct Figure {
     mean: f64,
     spread_percent: f64,
     pub(super) cpu_share: f64,
+    stalled: bool,
     stores: Option<Stores>,
 }
 
@@ -43,7 +44,8 @@ impl Figure {
         values.sort_by(f64::total_cmp);
         let [lower, median, upper] = [1, 2, 3].map(|quarters| values[values.len() * quarters / 4]);
         let spread_percent = 100.0 * (upper - lower) / median;
-        Self { median, mean, spread_percent, cpu_share: samples.cpu_share, stores: None }
+        let Samples { cpu_share, stalled, .. } = *samples;
+        Self { median, mean, spread_percent, cpu_share, stalled, stores: None }
     }
 
     pub(super) fn with_stores(self, stores: Option<Stores>) -> Self {
@@ -71,9 +73,10 @@ impl Figure {
         self.stores
     }
 
-    /// Whether the samples differ too much for the median to be trusted.
+    /// Whether the median is not to be trusted: the samples differ too much, or a thread stalled
+    /// through half of them.
     pub fn is_noisy(&self) -> bool {
-        self.spread_percent > NOISY_SPREAD_PERCENT
+        self.stalled || self.spread_percent > NOISY_SPREAD_PERCENT
     }
 }
 
@@ -83,7 +86,8 @@ mod tests {
 
     #[test]
     fn one_wild_sample_each_way_moves_only_the_mean() {
-        let samples = Samples { rates: vec![102.0, 1.0, 100.0, 899.0, 98.0], cpu_share: 1.0 };
+        let samples =
+            Samples { rates: vec![102.0, 1.0, 100.0, 899.0, 98.0], cpu_share: 1.0, stalled: false };
         let figure = Figure::of(&samples, |rate| rate / 2.0);
         assert_eq!([figure.median(), figure.spread_percent(), figure.mean()], [50.0, 4.0, 120.0]);
         assert!(!figure.is_noisy());

@@ -65,7 +65,7 @@ fn time_frees(
         }
         rates.push(frees as f64 / spent.as_secs_f64());
     }
-    let samples = Samples { rates: rates.split_off(1), cpu_share: 1.0 };
+    let samples = Samples { rates: rates.split_off(1), cpu_share: 1.0, stalled: false };
     Ok((Figure::nanoseconds(&samples), percent_on_node(pool, next()?)?))
 }
 

@@ -124,8 +124,8 @@ fn noisy(cells: &[&Cell]) -> Option<Note> {
     let figures = || cells.iter().flat_map(|cell| cell.every_figure());
     let (noisy, all) = (figures().filter(|it| it.is_noisy()).count(), figures().count());
     let message = format!(
-        "samples spread by over {NOISY_SPREAD_PERCENT}% in {noisy} of {all} figures; run for \
-         longer, or on a quiet machine"
+        "samples spread by over {NOISY_SPREAD_PERCENT}%, or a thread stalled, in {noisy} of {all} \
+         figures; run for longer, or on a quiet machine"
     );
     (noisy > 0).then_some(Note { name: "noisy", message })
 }
@@ -139,7 +139,11 @@ mod tests {
     use crate::vocabulary::MIB;
 
     fn cell(mebibytes: usize, percent: f64, rates: [f64; 3], cpu_share: f64) -> Cell {
-        let figure = Figure::gigabytes_per_second(&Samples { rates: rates.into(), cpu_share });
+        let figure = Figure::gigabytes_per_second(&Samples {
+            rates: rates.into(),
+            cpu_share,
+            stalled: false,
+        });
         Cell {
             buffer_bytes: mebibytes * MIB,
             percent_on_node: Some(percent),

@@ -86,9 +86,13 @@ impl Plan {
     }
 
     /// What a stream moves between two looks at the clock: enough to hide that and the fence, and
-    /// too little to outlast a sample.
-    pub(super) fn bytes_per_call(&self) -> usize {
-        if self.is_emulated { 16 * KIB } else { MIB }
+    /// too little to outlast a sample when many threads share a slow link.
+    pub(super) fn bytes_per_call(&self, sample: Duration) -> usize {
+        match sample.as_millis() {
+            _ if self.is_emulated => 16 * KIB,
+            ..20 => 256 * KIB,
+            _ => MIB,
+        }
     }
 
     pub(super) fn wants(&self, measurement: impl Into<Measurement>) -> bool {

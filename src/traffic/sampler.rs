@@ -42,6 +42,8 @@ pub(super) struct Samples {
     pub(super) rates: Vec<f64>,
     /// The share of the time, from 0 to 1, for which the threads had their CPUs.
     pub(super) cpu_share: f64,
+    /// One call took half of the windows or more, so that they agree proves nothing.
+    pub(super) stalled: bool,
 }
 
 impl Samples {
@@ -51,6 +53,7 @@ impl Samples {
         Self {
             rates: (0..each[0].rates.len()).map(total).collect(),
             cpu_share: each.iter().map(|it| it.cpu_share).sum::<f64>() / each.len() as f64,
+            stalled: each.iter().any(|it| it.stalled),
         }
     }
 }
@@ -106,11 +109,12 @@ pub(super) fn repeat(
     schedule: Schedule,
 ) -> Samples {
     let mut rates = vec![0.0; schedule.samples];
-    let (mut from, mut warm) = (Duration::ZERO, None);
+    let (mut from, mut longest, mut warm) = (Duration::ZERO, Duration::ZERO, None);
     while from < schedule.end() {
         let work = job();
         let to = start.elapsed();
         schedule.credit(&mut rates, work, from, to);
+        longest = longest.max(to.saturating_sub(from.max(schedule.length)));
         if warm.is_none() && to >= schedule.length {
             warm = Some(cpu_time());
         }
@@ -118,7 +122,7 @@ pub(super) fn repeat(
     }
     let used = warm.flatten().zip(cpu_time()).map(|(before, after)| after.saturating_sub(before));
     let cpu_share = used.map_or(1.0, |used| used.div_duration_f64(from - schedule.length));
-    Samples { rates, cpu_share }
+    Samples { rates, cpu_share, stalled: 2 * longest >= schedule.end() - schedule.length }
 }
 
 fn cpu_time() -> Option<Duration> {
@@ -129,6 +133,7 @@ fn cpu_time() -> Option<Duration> {
 mod tests {
     use super::*;
     use crate::os;
+    use crate::traffic::Figure;
     use crate::vocabulary::ErrorKind;
 
     const BRIEF: Schedule = Schedule { samples: 3, length: Duration::from_millis(2) };
@@ -165,13 +170,14 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_outlasts_every_window_still_has_a_rate_and_is_seen_to_be_idle() {
+    fn a_job_that_outlasts_every_window_still_has_a_rate_and_is_idle_and_noisy() {
         let job = || {
             thread::sleep(BRIEF.end() * 5);
             1
         };
         let samples = &sample([(allowed_cpus()[0], job)], BRIEF).unwrap()[0];
         assert!(samples.rates.iter().all(|&rate| rate > 0.0) && samples.cpu_share < 0.5);
+        assert!(Figure::nanoseconds(samples).is_noisy(), "{samples:?}");
     }
 
     #[test]

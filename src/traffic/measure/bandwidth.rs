@@ -37,14 +37,9 @@ impl Run<'_> {
         kernels: Kernels,
         crews: &mut [(&Crew, &mut [Block])],
     ) -> Result<Bandwidth, Error> {
+        let bytes_per_call = self.plan.bytes_per_call(self.schedules.long.length);
         let jobs = crews.iter_mut().flat_map(|(crew, blocks)| {
-            let streams = Stream::divide(
-                blocks,
-                crew.cpus.len(),
-                kernels,
-                metric,
-                self.plan.bytes_per_call(),
-            );
+            let streams = Stream::divide(blocks, crew.cpus.len(), kernels, metric, bytes_per_call);
             crew.cpus.iter().copied().zip(streams.map(|mut it| move || it.advance()))
         });
         let threads = sample(jobs, self.schedules.long)?;
