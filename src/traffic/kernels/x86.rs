@@ -9,16 +9,16 @@ use super::{Block, FACTOR, Kernels, Stores};
 /// Prefetchers keep more lines in flight for several streams than for one.
 const LANES: usize = 4;
 
-/// Visits `0..len`, taking from each of its [`LANES`] parts in turn.
+/// Visits `0..len`, taking from each of so many parts in turn.
 #[inline(always)]
-fn in_lanes(len: usize, mut visit: impl FnMut(usize)) {
-    let part = len / LANES;
+fn in_lanes(lanes: usize, len: usize, mut visit: impl FnMut(usize)) {
+    let part = len / lanes;
     for at in 0..part {
-        for lane in 0..LANES {
+        for lane in 0..lanes {
             visit(lane * part + at);
         }
     }
-    for at in LANES * part..len {
+    for at in lanes * part..len {
         visit(at);
     }
 }
@@ -32,7 +32,7 @@ macro_rules! kernels {
         fn read(blocks: &[Block]) -> u64 {
             // Separate sums, so that no load waits for another's addition.
             let mut sums = [splat(0); 4];
-            in_lanes(blocks.len(), |at| {
+            in_lanes(LANES, blocks.len(), |at| {
                 for &[a, b, c, d] in vectors(&blocks[at]).as_chunks().0 {
                     sums = [$add(sums[0], a), $add(sums[1], b), $add(sums[2], c), $add(sums[3], d)];
                 }
@@ -44,10 +44,11 @@ macro_rules! kernels {
         #[inline]
         #[target_feature(enable = $feature)]
         fn store<const STREAMS: bool>(
+            lanes: usize,
             blocks: &mut [Block],
             value: impl Fn(usize, usize) -> $vector,
         ) {
-            in_lanes(blocks.len(), |at| {
+            in_lanes(lanes, blocks.len(), |at| {
                 let start = std::ptr::from_mut(&mut blocks[at]).cast::<$vector>();
                 for index in 0..VECTORS {
                     let value = value(at, index);
@@ -67,19 +68,20 @@ macro_rules! kernels {
 
         #[target_feature(enable = $feature)]
         fn write<const STREAMS: bool>(blocks: &mut [Block], word: u64) {
-            store::<STREAMS>(blocks, |_, _| splat(word));
+            // Non-temporal stores fetch nothing, and are fastest in order.
+            store::<STREAMS>(if STREAMS { 1 } else { LANES }, blocks, |_, _| splat(word));
         }
 
         #[target_feature(enable = $feature)]
         fn copy<const STREAMS: bool>(from: &[Block], to: &mut [Block]) {
             let from = &from[..to.len()];
-            store::<STREAMS>(to, |at, index| vectors(&from[at])[index]);
+            store::<STREAMS>(LANES, to, |at, index| vectors(&from[at])[index]);
         }
 
         #[target_feature(enable = $feature)]
         fn triad<const STREAMS: bool>(plain: &[Block], scaled: &[Block], to: &mut [Block]) {
             let (plain, scaled) = (&plain[..to.len()], &scaled[..to.len()]);
-            store::<STREAMS>(to, |at, index| {
+            store::<STREAMS>(LANES, to, |at, index| {
                 let product = $fmul(cast([FACTOR; WORDS]), cast(vectors(&scaled[at])[index]));
                 cast($fadd(cast(vectors(&plain[at])[index]), product))
             });
