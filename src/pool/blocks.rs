@@ -292,7 +292,8 @@ impl Layer for &'static Pool {
             self.heap.lock().give_back(start, bytes, now_millis());
             self.release_if_closed(thread);
         } else if bytes > block.size
-            && (thread.is_calling_out(self) || !self.extend(thread, start, bytes, effort))
+            && (thread.is_calling_out(self)
+                || self.obtain(thread, Goal::Extend { start, bytes }, effort).is_err())
         {
             return false;
         }

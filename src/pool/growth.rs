@@ -5,7 +5,6 @@ use std::time::Duration;
 use super::address_map::{self, LEAF_SPAN};
 use super::heap::{Appetite, Claim, Goal};
 use super::purge::Purge;
-use super::size_class::PAGE;
 use super::span::{Edges, Span, State};
 use super::{Effort, Pool, Thread, now_millis};
 use crate::os::process;
@@ -34,27 +33,6 @@ impl Pool {
             None if effort >= Effort::Grow => self.grow(thread, goal),
             None => Err(Cause::Limit.into()),
         }
-    }
-
-    /// Lengthens the taken span at `start`, but not into new memory while idle memory could hold
-    /// all of it: each block that came to lie at the top of the heap would raise the top for good.
-    pub(super) fn extend(
-        &'static self,
-        thread: &Thread,
-        start: usize,
-        bytes: usize,
-        effort: Effort,
-    ) -> bool {
-        let goal = Goal::Extend { start, bytes };
-        let mut heap = self.heap.lock();
-        if heap.satisfy(goal).is_some() {
-            return true;
-        }
-        // Under a tight limit the move would fail if another thread took the idle span first.
-        let should_move =
-            heap.warm.find(bytes, PAGE).is_some() && self.sub.ledger().room() >= bytes;
-        drop(heap);
-        !should_move && effort >= Effort::Grow && self.grow(thread, goal).is_ok()
     }
 
     #[cold]

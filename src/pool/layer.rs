@@ -199,12 +199,36 @@ pub(crate) fn small_block_suits(granted: usize, size: usize) -> bool {
     size <= granted && 2 * size.max(super::MIN_ALIGN) >= granted
 }
 
-/// Makes a block of any pool hold `size` bytes where it is, and returns whether it could.
+pub(crate) enum Resized {
+    InPlace,
+    /// The caller must copy the contents to this new block, and free the old one.
+    Into(Block),
+    No,
+}
+
+/// Makes a block of any pool hold `size` bytes, if its own pool can without reclaiming or waiting.
+///
+/// A move into idle memory comes before growth into new memory, or each block that came to lie at
+/// the top of the heap would raise the top for good.
 #[inline]
-pub(crate) fn resize(block: &mut LiveBlock, size: usize) -> bool {
+pub(crate) fn resize(block: &mut LiveBlock, size: usize, align: usize) -> Resized {
+    let in_place_if = |is_done| if is_done { Resized::InPlace } else { Resized::No };
     if block.is_small() {
-        return small_block_suits(block.size(), size);
+        return in_place_if(small_block_suits(block.size(), size));
     }
-    size > super::SMALL_MAX / 2
-        && block.pool().owner().resize(Thread::current(), block, size, Effort::Grow)
+    if size <= super::SMALL_MAX / 2 {
+        return Resized::No;
+    }
+    let (stack, thread) = (block.pool().owner(), Thread::current());
+    if stack.resize(thread, block, size, Effort::Warm) {
+        return Resized::InPlace;
+    }
+    // The caller's own request will ask to pass them, and must not find its allowance spent.
+    if stack.has_waiters() {
+        return Resized::No;
+    }
+    match stack.allocate(thread, Request::new(size, align).growing().with(Effort::Warm)) {
+        Ok(idle) => Resized::Into(idle),
+        Err(_) => in_place_if(stack.resize(thread, block, size, Effort::Grow)),
+    }
 }

@@ -75,8 +75,8 @@ pub(crate) use cache::Entered;
 pub(crate) use cache_list::divert_fast_paths;
 pub(crate) use fork::CREATION;
 pub(crate) use layer::{
-    Block, CachedLayer, Effort, Layer, Request, allocate_cached, allocate_default_cached, free,
-    free_cached, free_default_cached, resize, small_block_suits, small_size,
+    Block, CachedLayer, Effort, Layer, Request, Resized, allocate_cached, allocate_default_cached,
+    free, free_cached, free_default_cached, resize, small_block_suits, small_size,
 };
 pub(crate) use size_class::{Class, MIN_ALIGN, SMALL_MAX};
 pub(crate) use tally::{BALANCE_BOUND, Totals, publish};

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 use super::WhenFull;
 use super::slots::Registry;
 use crate::layers::{self, Logging, Retry, Stats, Tracking, Watch};
-use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request, SMALL_MAX};
+use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request, Resized, SMALL_MAX};
 use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
 
 pub(super) type Stack = Retry<Watch<Logging<Tracking<&'static Pool>>>>;
@@ -190,20 +190,17 @@ unsafe impl Allocator for NodePool {
             let whole = std::ptr::with_exposed_provenance_mut(address);
             NonNull::slice_from_raw_parts(NonNull::new(whole).unwrap_or(block), size)
         };
-        if pool::resize(&mut live, new.size()) {
-            return Ok(in_place(live.size()));
-        }
         let request = Request::new(new.size(), new.align());
-        let moved = if new.size() <= live.size() {
+        let moved = match pool::resize(&mut live, new.size(), new.align()) {
+            Resized::InPlace => return Ok(in_place(live.size())),
+            Resized::Into(idle) => idle,
             // A shrink never waits or fails: without a smaller block at hand, the old one will do.
-            let Some(smaller) = self.allocate_if_easy(request) else {
-                return Ok(in_place(live.size()));
-            };
-            smaller
-        } else if new.size() <= SMALL_MAX {
-            self.allocate_block(new)?
-        } else {
-            self.settle(request.growing())?
+            Resized::No if new.size() <= live.size() => match self.allocate_if_easy(request) {
+                Some(smaller) => smaller,
+                None => return Ok(in_place(live.size())),
+            },
+            Resized::No if new.size() <= SMALL_MAX => self.allocate_block(new)?,
+            Resized::No => self.settle(request.growing())?,
         };
         // SAFETY: both blocks are live, and each covers the shorter layout.
         unsafe {

@@ -54,6 +54,19 @@ fn a_block_can_grow_to_the_whole_limit() {
 }
 
 #[test]
+fn a_block_grows_in_its_own_pool_through_the_handle_of_a_tighter_one() {
+    let ((_first, roomy), (_second, tight)) = (open(steady()), open(steady().limit(MIB)));
+    for keeps_neighbour in [false, true] {
+        let neighbour = Block::new(roomy, 8 * MIB).unwrap();
+        let mut block = Block::new(roomy, 2 * MIB).unwrap();
+        let _kept = keeps_neighbour.then_some(neighbour);
+        block.hand_to(tight);
+        block.resize(6 * MIB).unwrap();
+        assert_eq!(tight.stats().held_peak_bytes(), 0);
+    }
+}
+
+#[test]
 fn a_shrink_in_a_full_pool_succeeds() {
     let (_state, pool) = open(steady().limit(MIB));
     let mut blocks = fill(pool, 4 * KIB);

@@ -7,7 +7,7 @@ use std::ptr;
 use super::pools::{self, Stack};
 use super::routing;
 use super::settings::Settings;
-use crate::pool::{self, Block, LiveBlock, Request, SMALL_MAX, Thread};
+use crate::pool::{self, Block, LiveBlock, Request, Resized, SMALL_MAX, Thread};
 use crate::vocabulary::Policy;
 
 #[inline(always)]
@@ -106,17 +106,17 @@ pub(crate) unsafe fn reallocate(block: *mut u8, used: usize, size: usize, align:
     // SAFETY: the caller holds the block.
     let mut live = unsafe { LiveBlock::at(address) };
     let granted = live.size();
-    if (size <= granted || live.is_small() || may_grow_in_place(&live, size))
-        && pool::resize(&mut live, size)
-    {
-        return ptr::with_exposed_provenance_mut(address);
-    }
+    let may_stay = size <= granted || live.is_small() || may_grow_in_place(&live, size);
+    let resized = if may_stay { pool::resize(&mut live, size, align) } else { Resized::No };
     // A block exists, so the policy has been decided.
-    let moved = if size > granted.max(SMALL_MAX) {
-        let request = Request::new(size, align).growing();
-        route(request, Policy::Preferred).map_or(ptr::null_mut(), |block| block.as_ptr())
-    } else {
-        allocate(Policy::Preferred, size, align)
+    let moved = match resized {
+        Resized::InPlace => return ptr::with_exposed_provenance_mut(address),
+        Resized::Into(idle) => idle.as_ptr(),
+        Resized::No if size > granted.max(SMALL_MAX) => {
+            let request = Request::new(size, align).growing();
+            route(request, Policy::Preferred).map_or(ptr::null_mut(), |block| block.as_ptr())
+        }
+        Resized::No => allocate(Policy::Preferred, size, align),
     };
     if moved.is_null() {
         return if size <= granted { block } else { moved };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::suite::{self, Figures, Subject};
 use crate::layers::{Callbacks, Retry, Stats, Tracking, Watch, Watermarks, explain};
 use crate::os::Linux;
-use crate::pool::{self, Block, CachedLayer, Layer, LiveBlock, Pool, Request, Thread};
+use crate::pool::{self, Block, CachedLayer, Layer, LiveBlock, Pool, Request, Resized, Thread};
 use crate::sub_allocator::{Admissions, Ledger, SubAllocatorSettings};
 use crate::topology::Topology;
 use crate::vocabulary::{AllocError, Allocator, MIB, Policy, empty_block, move_block};
@@ -85,8 +85,15 @@ unsafe impl<L: CachedLayer> Allocator for Stacked<L> {
         if old.size() > 0 && new.size() > 0 && block.addr().get().is_multiple_of(new.align()) {
             // SAFETY: the caller holds the block, and it is the pool's.
             let mut live = unsafe { LiveBlock::at(block.addr().get()) };
-            if pool::resize(&mut live, new.size()) || new.size() <= live.size() {
-                return Ok(NonNull::slice_from_raw_parts(block, live.size()));
+            match pool::resize(&mut live, new.size(), new.align()) {
+                Resized::No if new.size() > live.size() => {}
+                // SAFETY: both blocks are live, and the new one is the longer.
+                Resized::Into(idle) => unsafe {
+                    block.as_ptr().copy_to_nonoverlapping(idle.as_ptr(), old.size());
+                    self.deallocate(block, old);
+                    return Ok(idle.into_slice());
+                },
+                _ => return Ok(NonNull::slice_from_raw_parts(block, live.size())),
             }
         }
         // SAFETY: the caller's promise is passed on.
