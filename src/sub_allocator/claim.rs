@@ -103,6 +103,11 @@ impl Claim<'_> {
         self.booking.as_mut().map_or(Ok(()), |booking| booking.renew(untouched, held))
     }
 
+    /// Binds the whole hull, so that the stripes split no mapping. Other nodes' pages stay put.
+    pub(crate) fn bind(&self, stripes: Stripes) -> Result<(), Refusal> {
+        self.placer.bind_reservation(stripes.hull())
+    }
+
     /// Puts zeroed pages of the node under `stripes`. `open` runs first, at the point where pages
     /// that it faults in would land on the node.
     ///
@@ -116,8 +121,7 @@ impl Claim<'_> {
         crew: &dyn Crew,
         open: impl FnOnce() -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        // The whole hull, so that the stripes split no mapping. Other nodes' pages stay put.
-        self.placer.bind_reservation(stripes.hull())?;
+        self.bind(stripes)?;
         let _visit = self.placer.visit_node()?;
         open()?;
         let round = match crew.size(self.sub.node(), self.bytes) {

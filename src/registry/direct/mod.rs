@@ -74,10 +74,17 @@ impl Mapping {
         let policy = claims[0].1.policy();
 
         let Space { kernel, extent } = space;
-        for (index, (share, claim)) in claims.iter_mut().enumerate() {
+        for (share, claim) in &mut claims {
             share.stripes = share.stripes.shifted(extent.start);
+            // Opening may fill all shares, and under the thread's own policy that can kill. Stripes
+            // overlap, so there the first share's binding covers all.
+            if share.stripes.period() == 1 {
+                claim.bind(share.stripes).map_err(|it| share.refused(it))?;
+            }
+        }
+        for (index, (share, claim)) in claims.iter_mut().enumerate() {
             // SAFETY: before the first share is placed, the mapping holds nothing.
-            let open = || if index == 0 { unsafe { space.open(shares.len()) } } else { Ok(()) };
+            let open = || if index == 0 { unsafe { space.open() } } else { Ok(()) };
             // SAFETY: the share is whole pages of the new mapping, which no other share covers.
             unsafe { claim.place(share.stripes, crew, open) }.map_err(|it| share.refused(it))?;
         }

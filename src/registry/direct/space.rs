@@ -36,18 +36,18 @@ impl Space {
         Ok(Self { kernel, extent })
     }
 
-    /// Makes all of it writable, and leaves no page that is meant for another of so many `shares`.
+    /// Makes all of it writable, and leaves no page in it.
     ///
     /// # Safety
     ///
     /// Nothing may have been put in it yet.
-    pub(super) unsafe fn open(&self, shares: usize) -> Result<(), Refusal> {
+    pub(super) unsafe fn open(&self) -> Result<(), Refusal> {
         // SAFETY: the mapping is this value's.
         unsafe { self.kernel.make_writable(self.extent) }.map_err(refusal_from)?;
-        if shares > 1 {
-            // SAFETY: it holds nothing. Under `mlockall` it has just been filled on one node.
-            let _ = unsafe { self.kernel.discard(self.extent) };
-        }
+        // Under `mlockall` it has just been filled: perhaps on the wrong node, and with pages that
+        // the checks for room would count a second time.
+        // SAFETY: it holds nothing.
+        let _ = unsafe { self.kernel.discard(self.extent) };
         Ok(())
     }
 }

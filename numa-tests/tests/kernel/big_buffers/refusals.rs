@@ -1,12 +1,15 @@
 //! Buffers on nodes that are short of room. The harness fails any test in which a process dies.
 
+use nix::sys::mman::{MlockAllFlags, mlockall};
 use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::{self, Cgroup, PageCache};
 use numa_tests::pages::assert_on;
-use numa_tests::{MIB, Test, nodes};
+use numa_tests::{MIB, Test, nodes, sys};
 use numapool::{Buffer, BufferBuilder, Cause, Error, Policy, PoolConfig, ProcessState, WhenFull};
 
-use super::{KINDS, SPREAD_KINDS, assert_nothing_is_charged, interleaved, on_the_last_node};
+use super::{
+    KINDS, SPREAD_KINDS, assert_nothing_is_charged, interleaved, on_the_last_node, partitioned,
+};
 use crate::block::Block;
 
 pub fn tests() -> Vec<Test> {
@@ -14,6 +17,8 @@ pub fn tests() -> Vec<Test> {
         Test::guest_only(a_full_node_refuses_every_kind_and_every_move, &[TwoNodes]),
         Test::guest_only(shares_that_fit_a_cgroup_only_singly_are_refused, &[TwoNodes]),
         Test::guest_only(page_cache_makes_way_for_huge_pages_stripes_and_moves, &[TwoNodes]),
+        Test::guest_only(after_mlockall_a_buffer_may_take_most_of_a_node, &[TwoNodes]),
+        Test::guest_only(after_mlockall_a_bound_thread_is_not_killed, &[TwoNodes]),
     ]
 }
 
@@ -80,4 +85,34 @@ fn page_cache_makes_way_for_huge_pages_stripes_and_moves() {
     stripes.assert_placed();
     assert_on(1, &block);
     assert!(nodes::meminfo(1, "FilePages") < cached - 16 * MIB, "no page cache was in the way");
+}
+
+/// Fits the small node once, but not twice.
+fn most_of_a_node() -> usize {
+    (nodes::meminfo(1, "MemFree") / 3 * 2).next_multiple_of(2 * MIB)
+}
+
+/// The kernel fills a locked mapping as it becomes writable, which must not count twice.
+fn after_mlockall_a_buffer_may_take_most_of_a_node() {
+    guest::set_huge_pages(true);
+    let (state, share) = (ProcessState::new().unwrap(), most_of_a_node());
+    mlockall(MlockAllFlags::MCL_FUTURE).unwrap();
+    on_the_last_node(BufferBuilder::new(&state), &[1], share).unwrap().assert_placed();
+}
+
+/// A part that was not bound by then would be filled under the thread's own policy.
+fn after_mlockall_a_bound_thread_is_not_killed() {
+    guest::set_huge_pages(true);
+    let (state, share) = (ProcessState::new().unwrap(), most_of_a_node());
+    // Leaves the large node too little for both parts, faster than filling it would.
+    let surplus = nodes::meminfo(0, "MemFree") - (2 * share - 16 * MIB);
+    guest::set_hugetlb_pages(0, surplus / (2 * MIB));
+    sys::bind_memory_to(0);
+    mlockall(MlockAllFlags::MCL_FUTURE).unwrap();
+    match partitioned(BufferBuilder::new(&state), &[0, 1], share) {
+        Ok(made) => made.assert_placed(),
+        // Pages that were just given back may wait in the CPUs' lists, and not count as free.
+        Err(error) => assert_eq!(error.alloc_error().unwrap().cause(), Cause::NodeFull),
+    }
+    assert_nothing_is_charged(&state);
 }
