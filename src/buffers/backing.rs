@@ -16,9 +16,11 @@ pub enum Pages {
     /// Pages of the default size from the hugetlb pool that an administrator has set aside. The
     /// buffer is rounded up to whole ones.
     ///
-    /// A forked child **shares** such a buffer with its parent, and each sees the other's writes.
-    /// A copy of its own would end in SIGBUS once the pool ran out. So elements that have
-    /// destructors never get these pages.
+    /// A forked child **shares** such a buffer with its parent, since a copy of its own would end
+    /// in SIGBUS once the pool ran out. Whoever forks must see to it that neither process writes
+    /// an element while the other may use it, atomics apart, and that neither follows a pointer
+    /// that the other has stored: both are undefined behaviour. Elements that have destructors
+    /// never get these pages.
     Explicit,
 }
 
