@@ -55,6 +55,12 @@ pub fn set_hugetlb_pages(node: u32, count: usize) {
     );
 }
 
+/// Gives the calling thread, and those that it starts, real-time priority.
+pub fn outrank_kernel_threads() {
+    assert_guest();
+    sys::run_first_in_first_out();
+}
+
 /// How many processes the kernel has killed for memory since it booted.
 pub fn oom_kills() -> u64 {
     let vmstat = fs::read_to_string("/proc/vmstat").unwrap();

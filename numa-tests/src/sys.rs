@@ -121,3 +121,10 @@ pub(crate) fn exit_child(code: i32) -> ! {
     // SAFETY: `_exit` has no precondition.
     unsafe { libc::_exit(code) }
 }
+
+pub(crate) fn run_first_in_first_out() {
+    let lowest = libc::sched_param { sched_priority: 1 };
+    // SAFETY: the kernel only reads `lowest`.
+    let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest) };
+    assert_eq!(status, 0, "{}", io::Error::last_os_error());
+}

@@ -1,7 +1,9 @@
 //! The guests are what the other tests take them for.
 
+use std::thread;
+
 use numa_tests::Machine::{ManyNodes, OddNodes, PciDevice, TwoNodes};
-use numa_tests::guest::PageCache;
+use numa_tests::guest::{self, PageCache};
 use numa_tests::pages::{Census, range_of};
 use numa_tests::{MIB, Test, nodes, sys};
 
@@ -19,8 +21,11 @@ fn page_cache_defeats_first_touch() {
     assert!((230 * MIB..=256 * MIB).contains(&nodes::meminfo(1, "MemTotal")));
     let _cache = PageCache::fill(1);
     sys::move_to_node(1);
-    let block = vec![1_u8; 120 * MIB];
-    let census = Census::of([range_of(&block)]);
+    // Given a CPU, kswapd would race the writes, and the outcome would depend on the host's speed.
+    guest::outrank_kernel_threads();
+    let writers = [(); 2].map(|()| thread::spawn(|| vec![1_u8; 60 * MIB]));
+    let blocks = writers.map(|writer| writer.join().unwrap());
+    let census = Census::of(blocks.iter().map(|block| range_of(block)));
     assert!(census.on(0) > census.total() / 2, "{census:?}");
 }
 
