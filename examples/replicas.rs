@@ -5,7 +5,7 @@
 
 use std::process::ExitCode;
 
-use numapool::{BufferBuilder, ByteSize, Error, Placement, ProcessState, workers};
+use numapool::{BigBufferBuilder, ByteSize, Error, Placement, ProcessState, workers};
 
 const COLUMNS: usize = 256;
 /// Without a file, each of these finds the row of the same number.
@@ -25,7 +25,7 @@ fn closest_row(weights: &[Row], query: &Row) -> Option<usize> {
 
 fn serve() -> Result<(), Error> {
     let state = ProcessState::new()?;
-    let builder = BufferBuilder::new(&state).threads(4);
+    let builder = BigBufferBuilder::new(&state).threads(4);
     let weights = match std::env::args_os().nth(1) {
         Some(path) => builder.replicated_file::<Row>(path)?,
         None => builder.replicated(&(0..8192).map(invented_row).collect::<Vec<_>>())?,

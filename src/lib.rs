@@ -40,7 +40,7 @@ pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;
 pub use buffers::{
-    Backing, BigBuffer, Buffer, BufferBuilder, Interleaved, Pages, Part, Partitioned, Placement,
+    Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, Pages, Part, Partitioned, Placement,
     Replicated, staging,
 };
 pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};

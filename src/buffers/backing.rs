@@ -54,7 +54,7 @@ impl Backing {
         self.pages
     }
 
-    /// Why that is not the kind that was [asked for](crate::BufferBuilder::pages), if it is not.
+    /// Why that is not the kind that was [asked for](crate::BigBufferBuilder::pages), if it is not.
     pub fn fallback(&self) -> Option<&str> {
         self.fallback.as_deref()
     }

@@ -5,12 +5,12 @@ use super::{Backing, require_unregistered};
 use crate::registry::NodePool;
 use crate::vocabulary::{Error, NodeId};
 
-/// A slice on one node, in a mapping of its own. Made by [`BufferBuilder::zeroed`].
+/// A slice on one node, in a mapping of its own. Made by [`BigBufferBuilder::zeroed`].
 ///
 /// Unlike a [`Buffer`](crate::Buffer) it has its own kind of page, can be faulted in by several
 /// threads, and goes back to the kernel as soon as it is dropped.
 ///
-/// [`BufferBuilder::zeroed`]: crate::BufferBuilder::zeroed
+/// [`BigBufferBuilder::zeroed`]: crate::BigBufferBuilder::zeroed
 pub struct BigBuffer<T> {
     pub(super) elements: Elements<T>,
 }

@@ -16,10 +16,10 @@ use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet, Policy};
 /// Makes big buffers: on one node, interleaved, partitioned or replicated.
 ///
 /// ```
-/// use numapool::{BufferBuilder, Pages, ProcessState};
+/// use numapool::{BigBufferBuilder, Pages, ProcessState};
 ///
 /// let state = ProcessState::new()?;
-/// let builder = BufferBuilder::new(&state).pages(Pages::Explicit).threads(4);
+/// let builder = BigBufferBuilder::new(&state).pages(Pages::Explicit).threads(4);
 ///
 /// let mut table = builder.interleaved::<u64>(1 << 20)?;
 /// table[7] = 1;
@@ -39,7 +39,7 @@ use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet, Policy};
 /// The state's [visitors](ProcessState::add_visitor) see one region for each copy, part or stripe.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct BufferBuilder<'a> {
+pub struct BigBufferBuilder<'a> {
     state: &'a ProcessState,
     nodes: Option<NodeSet>,
     pages: Option<Pages>,
@@ -50,7 +50,7 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
 
-impl<'a> BufferBuilder<'a> {
+impl<'a> BigBufferBuilder<'a> {
     /// Buffers that count in `state`, on each kind's default nodes, and start no thread.
     pub fn new(state: &'a ProcessState) -> Self {
         Self { state, nodes: None, pages: None, threads: 1 }

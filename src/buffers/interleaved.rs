@@ -5,7 +5,7 @@ use super::elements::{Elements, act_as_slice};
 use crate::vocabulary::{NodeId, NodeSet};
 
 /// One slice whose stripes lie on its nodes in turn, for data that every node reads and writes.
-/// Made by [`BufferBuilder::interleaved`](crate::BufferBuilder::interleaved).
+/// Made by [`BigBufferBuilder::interleaved`](crate::BigBufferBuilder::interleaved).
 pub struct Interleaved<T> {
     pub(super) elements: Elements<T>,
 }

@@ -22,7 +22,7 @@ mod typed;
 
 pub use backing::{Backing, Pages};
 pub use big::BigBuffer;
-pub use builder::BufferBuilder;
+pub use builder::BigBufferBuilder;
 pub use interleaved::Interleaved;
 pub use partitioned::{Part, Partitioned};
 pub use placement::Placement;

@@ -10,15 +10,15 @@ use crate::vocabulary::{Error, NodeId};
 use crate::workers;
 
 /// One slice with a part on each of its nodes, in rising order of node. Made by
-/// [`BufferBuilder::partitioned`](crate::BufferBuilder::partitioned).
+/// [`BigBufferBuilder::partitioned`](crate::BigBufferBuilder::partitioned).
 ///
 /// Parts are as even as they can be while no page lies in two, so a short slice has empty ones.
 ///
 /// ```
-/// use numapool::{BufferBuilder, ProcessState};
+/// use numapool::{BigBufferBuilder, ProcessState};
 ///
 /// let state = ProcessState::new()?;
-/// let mut squares = BufferBuilder::new(&state).partitioned::<usize>(1 << 16)?;
+/// let mut squares = BigBufferBuilder::new(&state).partitioned::<usize>(1 << 16)?;
 /// squares.for_each_chunk(|mut chunk| {
 ///     for (index, square) in chunk.range().zip(chunk.iter_mut()) {
 ///         *square = index * index;

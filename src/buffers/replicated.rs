@@ -8,22 +8,22 @@ use crate::os::thread::current_cpu;
 use crate::topology::Topology;
 use crate::vocabulary::{NodeId, NodeSet};
 
-/// Read-only data with one copy on each of its nodes. Made by [`BufferBuilder::replicated`] or
-/// [`BufferBuilder::replicated_file`]; share it between threads by reference or in an `Arc`.
+/// Read-only data with one copy on each of its nodes. Made by [`BigBufferBuilder::replicated`] or
+/// [`BigBufferBuilder::replicated_file`]; share it between threads by reference or in an `Arc`.
 ///
 /// ```
-/// use numapool::{BufferBuilder, ProcessState, workers};
+/// use numapool::{BigBufferBuilder, ProcessState, workers};
 ///
 /// let state = ProcessState::new()?;
-/// let weights = BufferBuilder::new(&state).replicated(&[0.5f32, 1.5])?;
+/// let weights = BigBufferBuilder::new(&state).replicated(&[0.5f32, 1.5])?;
 /// for (_, sum) in workers::on_every_node(|_| weights.local().iter().sum::<f32>())? {
 ///     assert_eq!(sum, 2.0);
 /// }
 /// # Ok::<(), numapool::Error>(())
 /// ```
 ///
-/// [`BufferBuilder::replicated`]: crate::BufferBuilder::replicated
-/// [`BufferBuilder::replicated_file`]: crate::BufferBuilder::replicated_file
+/// [`BigBufferBuilder::replicated`]: crate::BigBufferBuilder::replicated
+/// [`BigBufferBuilder::replicated_file`]: crate::BigBufferBuilder::replicated_file
 pub struct Replicated<T> {
     elements: Elements<T>,
     /// The index of the nearest copy, by CPU.

@@ -32,8 +32,8 @@ impl Bench {
     }
 
     /// Uses only the CPUs and the memory of these nodes.
-    pub fn nodes(self, nodes: NodeSet) -> Self {
-        Self { nodes: Some(nodes), ..self }
+    pub fn nodes(self, nodes: impl IntoIterator<Item: Into<NodeId>>) -> Self {
+        Self { nodes: Some(nodes.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// The bytes of each node's buffer, which its threads divide. By default it is several times

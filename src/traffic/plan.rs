@@ -188,7 +188,7 @@ mod tests {
     }
 
     fn on(nodes: &str) -> Bench {
-        Bench::new().nodes(nodes.parse().unwrap())
+        Bench::new().nodes(nodes.parse::<NodeSet>().unwrap().iter())
     }
 
     #[test]

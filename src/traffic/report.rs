@@ -21,9 +21,14 @@ impl Report {
     }
 
     /// The cell of a pair of nodes, if it was measured.
-    pub fn cell(&self, cpu_node: NodeId, memory_node: NodeId) -> Option<&Cell> {
+    pub fn cell(
+        &self,
+        cpu_node: impl Into<NodeId>,
+        memory_node: impl Into<NodeId>,
+    ) -> Option<&Cell> {
+        let wanted = (cpu_node.into(), memory_node.into());
         let pair = |cell: &Cell| (cell.cpu_node, cell.memory_node);
-        Some(&self.cells[self.cells.binary_search_by_key(&(cpu_node, memory_node), pair).ok()?])
+        Some(&self.cells[self.cells.binary_search_by_key(&wanted, pair).ok()?])
     }
 
     /// Each node's bandwidths to its nearest memory while all nodes ran at once, in order of CPU

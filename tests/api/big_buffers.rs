@@ -8,14 +8,14 @@ use std::sync::{Arc, Barrier, Mutex};
 
 use numapool::staging::StagingPool;
 use numapool::{
-    BigBuffer, Buffer, BufferBuilder, Cause, Error, ErrorKind, Interleaved, NodePool, Pages,
+    BigBuffer, BigBufferBuilder, Buffer, Cause, Error, ErrorKind, Interleaved, NodePool, Pages,
     Partitioned, Policy, PressureLevel, ProcessState, Region, Replicated, workers,
 };
 
 use crate::support::{MIB, assert_error, open, steady};
 
 /// Each makes a buffer of so many bytes, and checks what it holds.
-type Make = fn(&BufferBuilder<'_>, usize) -> Result<Box<dyn Send + Sync>, Error>;
+type Make = fn(&BigBufferBuilder<'_>, usize) -> Result<Box<dyn Send + Sync>, Error>;
 const KINDS: [Make; 4] = [
     |builder, bytes| builder.zeroed(bytes).map(|it: BigBuffer<u8>| written(it, bytes)),
     |builder, bytes| builder.interleaved(bytes).map(|it: Interleaved<u8>| written(it, bytes)),
@@ -37,8 +37,8 @@ fn written(
     Box::new(buffer)
 }
 
-fn on<'a>(state: &'a ProcessState, pool: NodePool) -> BufferBuilder<'a> {
-    BufferBuilder::new(state).node(pool.node())
+fn on<'a>(state: &'a ProcessState, pool: NodePool) -> BigBufferBuilder<'a> {
+    BigBufferBuilder::new(state).node(pool.node())
 }
 
 fn live_and_held(pool: NodePool) -> (usize, usize) {
@@ -71,7 +71,7 @@ fn any_size_works_with_any_pages_and_threads() {
     for (pages, threads) in
         [(Pages::Base, 2), (Pages::Transparent, usize::MAX), (Pages::Explicit, 1)]
     {
-        let builder = BufferBuilder::new(&state).pages(pages).threads(threads);
+        let builder = BigBufferBuilder::new(&state).pages(pages).threads(threads);
         for bytes in [0, 1, 4097, 9 * MIB + 1] {
             KINDS.iter().for_each(|make| drop(make(&builder, bytes).unwrap()));
         }
@@ -155,7 +155,7 @@ fn dropping_a_big_buffer_lets_a_waiter_through() {
 #[test]
 fn bad_settings_name_their_remedy() {
     let state = ProcessState::new().unwrap();
-    let builder = || BufferBuilder::new(&state);
+    let builder = || BigBufferBuilder::new(&state);
     let invalid = ErrorKind::InvalidInput;
     assert_error(builder().threads(0).zeroed::<u8>(1), invalid, "1 or more");
     assert_error(builder().nodes([0u32; 0]).interleaved::<u8>(1), invalid, "choose among");
@@ -170,7 +170,7 @@ fn bad_settings_name_their_remedy() {
 fn workers_get_each_element_once_and_a_panic_is_passed_on() {
     let state = ProcessState::new().unwrap();
     for len in [0, 1, 100_003] {
-        let mut buffer = BufferBuilder::new(&state).partitioned::<[u32; 3]>(len).unwrap();
+        let mut buffer = BigBufferBuilder::new(&state).partitioned::<[u32; 3]>(len).unwrap();
         let number = |mut part: numapool::Part<'_, [u32; 3]>| {
             part.range().zip(part.iter_mut()).for_each(|(index, it)| it[2] += index as u32);
             part.len()
@@ -187,7 +187,7 @@ fn workers_get_each_element_once_and_a_panic_is_passed_on() {
 #[allow(unsafe_code)]
 fn a_file_is_replicated_whole_or_refused_with_the_reason() {
     let (state, directory) = (ProcessState::new().unwrap(), tempfile::tempdir().unwrap());
-    let (builder, path) = (BufferBuilder::new(&state), |name| directory.path().join(name));
+    let (builder, path) = (BigBufferBuilder::new(&state), |name| directory.path().join(name));
     let weights: Vec<f32> = (0..5000).map(|index| index as f32).collect();
     for expected in [&weights[..], &[]] {
         std::fs::write(path("good"), bytemuck::cast_slice(expected)).unwrap();

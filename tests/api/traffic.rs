@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use numapool::Topology;
 use numapool::traffic::{Bench, Metric};
-use numapool::{NodeSet, Topology};
 
 #[test]
 fn a_run_measures_all_that_the_node_allows_and_counts_its_steps() {
@@ -11,7 +11,7 @@ fn a_run_measures_all_that_the_node_allows_and_counts_its_steps() {
     let node =
         topology.worker_nodes().intersection(&topology.memory_nodes()).iter().next().unwrap();
     let has_two_cpus = topology.node(node).unwrap().allowed_cpus().len() > 1;
-    let bench = Bench::new().nodes(NodeSet::from_iter([node])).threads(2).size(1 << 20);
+    let bench = Bench::new().nodes([node]).threads(2).size(1 << 20);
 
     let mut steps = Vec::new();
     let report =

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 use std::{io, ptr};
 
-use numapool::{BufferBuilder, ByteSize, Pages, Placement, Policy, ProcessState};
+use numapool::{BigBufferBuilder, ByteSize, Pages, Placement, Policy, ProcessState};
 
 const USAGE: &str = "usage: big-buffers [base | transparent | both] [SIZE] [TURNS]";
 const HUGE_PAGE: usize = 2 << 20;
@@ -54,7 +54,7 @@ fn map_and_touch(bytes: usize, pages: Pages) -> Outcome<Sample> {
     }
 }
 
-fn strict_buffer(builder: &BufferBuilder<'_>, bytes: usize) -> Outcome<Sample> {
+fn strict_buffer(builder: &BigBufferBuilder<'_>, bytes: usize) -> Outcome<Sample> {
     let start = Instant::now();
     let buffer = builder.zeroed::<u8>(bytes)?;
     let sample = Sample::since(start)?;
@@ -77,7 +77,7 @@ fn spread(values: impl Iterator<Item = f64>) -> [f64; 3] {
 }
 
 fn compare(state: &ProcessState, pages: Pages, bytes: usize, turns: usize) -> Outcome<()> {
-    let builder = BufferBuilder::new(state).pages(pages);
+    let builder = BigBufferBuilder::new(state).pages(pages);
     let run = |contender| match contender {
         None => map_and_touch(bytes, pages),
         Some(threads) => strict_buffer(&builder.clone().threads(threads), bytes),

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use numa_tests::pages::{Census, range_of};
 use numa_tests::{MIB, Test};
-use numapool::{Backing, BufferBuilder, Error, Interleaved, ProcessState};
+use numapool::{Backing, BigBufferBuilder, Error, Interleaved, ProcessState};
 
 pub fn tests() -> Vec<Test> {
     [kinds::tests, huge_pages::tests, refusals::tests].iter().flat_map(|tests| tests()).collect()
@@ -42,7 +42,7 @@ fn assert_placed_in(pid: i32, ranges: &[(u32, Range<usize>)]) {
 }
 
 /// Makes a buffer with so many bytes on each of the nodes, which are in rising order.
-type Make = fn(BufferBuilder<'_>, &[u32], usize) -> Result<Made, Error>;
+type Make = fn(BigBufferBuilder<'_>, &[u32], usize) -> Result<Made, Error>;
 const SPREAD_KINDS: [Make; 3] = [interleaved, partitioned, replicated];
 const KINDS: [Make; 4] = [on_the_last_node, interleaved, partitioned, replicated];
 
@@ -53,7 +53,7 @@ fn assert_zero(words: &[u64]) {
 }
 
 fn on_the_last_node(
-    builder: BufferBuilder<'_>,
+    builder: BigBufferBuilder<'_>,
     nodes: &[u32],
     bytes: usize,
 ) -> Result<Made, Error> {
@@ -74,21 +74,21 @@ fn stripes(buffer: &Interleaved<u64>, nodes: &[u32]) -> Vec<(u32, Range<usize>)>
     turns.map(stripe).collect()
 }
 
-fn interleaved(builder: BufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
+fn interleaved(builder: BigBufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
     let buffer = builder.nodes(nodes.to_vec()).interleaved(nodes.len() * bytes / 8)?;
     assert_zero(&buffer);
     let (ranges, backing) = (stripes(&buffer, nodes), buffer.backing().clone());
     Ok(Made { ranges, backing, _buffer: Box::new(buffer) })
 }
 
-fn partitioned(builder: BufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
+fn partitioned(builder: BigBufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
     let buffer = builder.nodes(nodes.to_vec()).partitioned(nodes.len() * bytes / 8)?;
     assert_zero(&buffer);
     let ranges = nodes.iter().copied().zip(buffer.chunks(bytes / 8).map(range_of)).collect();
     Ok(Made { ranges, backing: buffer.backing().clone(), _buffer: Box::new(buffer) })
 }
 
-fn replicated(builder: BufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
+fn replicated(builder: BigBufferBuilder<'_>, nodes: &[u32], bytes: usize) -> Result<Made, Error> {
     // Mostly the kernel's zero page, so that it takes no room itself.
     let mut source = vec![0u64; bytes / 8];
     source.iter_mut().step_by(MIB / 2).for_each(|word| *word = 7);

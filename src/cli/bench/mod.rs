@@ -62,7 +62,7 @@ impl Args {
     fn bench(&self) -> Bench {
         let mut bench = Bench::new().quick(self.quick);
         if let Some(nodes) = &self.node {
-            bench = bench.nodes(nodes.clone());
+            bench = bench.nodes(nodes.iter());
         }
         if let Some(size) = self.size {
             bench = bench.size(size.get());

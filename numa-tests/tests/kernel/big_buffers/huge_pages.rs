@@ -5,7 +5,7 @@ use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::{self, Cgroup};
 use numa_tests::pages::assert_on;
 use numa_tests::{Child, Exit, MIB, Test};
-use numapool::{BufferBuilder, Pages, ProcessState};
+use numapool::{BigBufferBuilder, Pages, ProcessState};
 
 use super::{KINDS, assert_nothing_is_charged, on_the_last_node};
 
@@ -32,7 +32,7 @@ fn hugetlb_bytes() -> usize {
 
 fn transparent_pages_are_used_only_when_asked_for() {
     let state = ProcessState::new().unwrap();
-    let make = |pages| on_the_last_node(BufferBuilder::new(&state).pages(pages), &[0], 8 * MIB);
+    let make = |pages| on_the_last_node(BigBufferBuilder::new(&state).pages(pages), &[0], 8 * MIB);
     guest::set_huge_pages(true);
     drop(make(Pages::Base));
     let before = own("AnonHugePages");
@@ -51,8 +51,8 @@ fn transparent_pages_are_used_only_when_asked_for() {
     }
 }
 
-fn explicit(state: &ProcessState) -> BufferBuilder<'_> {
-    BufferBuilder::new(state).pages(Pages::Explicit).threads(2)
+fn explicit(state: &ProcessState) -> BigBufferBuilder<'_> {
+    BigBufferBuilder::new(state).pages(Pages::Explicit).threads(2)
 }
 
 fn explicit_pages_come_from_each_node() {

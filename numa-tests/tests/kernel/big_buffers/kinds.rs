@@ -7,7 +7,7 @@ use numa_tests::Machine::{ManyNodes, OddNodes, TwoNodes};
 use numa_tests::pages::{assert_on, range_of};
 use numa_tests::{Child, Exit, MIB, Test, nodes, sys};
 use numapool::{
-    Buffer, BufferBuilder, Cause, ErrorKind, Pages, Part, Policy, PoolConfig, ProcessState,
+    BigBufferBuilder, Buffer, Cause, ErrorKind, Pages, Part, Policy, PoolConfig, ProcessState,
     WhenFull,
 };
 
@@ -35,7 +35,7 @@ fn every_kind_is_placed_and_charged() {
     let (nodes, state) = (nodes::with_memory(), ProcessState::new().unwrap());
     for (pages, share) in [(Pages::Base, SHARE), (Pages::Transparent, SHARE_FOR_TWO_THREADS)] {
         for make in KINDS {
-            let builder = BufferBuilder::new(&state).pages(pages).threads(2);
+            let builder = BigBufferBuilder::new(&state).pages(pages).threads(2);
             let made = make(builder, &nodes, share).unwrap();
             made.assert_placed();
             assert_eq!(made.backing.policy(), Policy::Strict);
@@ -51,7 +51,7 @@ fn every_kind_is_placed_and_charged() {
 fn nodes_past_the_first_word_of_a_mask_get_their_share() {
     let state = ProcessState::new().unwrap();
     for make in SPREAD_KINDS {
-        make(BufferBuilder::new(&state), &[1, 63, 64, 69], MIB).unwrap().assert_placed();
+        make(BigBufferBuilder::new(&state), &[1, 63, 64, 69], MIB).unwrap().assert_placed();
     }
 }
 
@@ -64,7 +64,7 @@ fn stripes_share_one_mapping_and_are_each_visited() {
         Ok(())
     };
     state.add_visitor(visit, drop).unwrap();
-    let builder = BufferBuilder::new(&state).pages(Pages::Base);
+    let builder = BigBufferBuilder::new(&state).pages(Pages::Base);
     let made = interleaved(builder, &nodes::with_memory(), MIB).unwrap();
     let mut seen = seen.lock().unwrap();
     seen.sort_by_key(|(_, range)| range.start);
@@ -81,7 +81,7 @@ fn stripes_share_one_mapping_and_are_each_visited() {
 
 fn threads_find_the_nearest_copy_and_part() {
     let state = ProcessState::new().unwrap();
-    let builder = BufferBuilder::new(&state);
+    let builder = BigBufferBuilder::new(&state);
     let by_default = builder.replicated(&[1u8; 9000]).unwrap();
     assert_eq!(by_default.nodes().to_string(), "0,2");
     let chosen = builder.clone().nodes([0, 3]).replicated(&[1u8; 9000]).unwrap();
@@ -110,7 +110,7 @@ fn judge<T>(part: Part<'_, T>) -> (u32, Vec<u32>) {
 
 fn each_cpu_of_a_node_gets_a_chunk_of_its_part() {
     let state = ProcessState::new().unwrap();
-    let mut parts = BufferBuilder::new(&state).partitioned::<u8>(MIB).unwrap();
+    let mut parts = BigBufferBuilder::new(&state).partitioned::<u8>(MIB).unwrap();
     let expected = [0, 0, 1, 1].map(|node| (node, nodes::cpus_of(node)));
     assert_eq!(parts.for_each_chunk(judge).unwrap(), expected);
 }
@@ -123,7 +123,7 @@ fn a_move_is_confirmed_under_every_policy() {
         // Not before, or the process would seem to have been given only these CPUs.
         sys::move_to_node(here);
         let pool = |node| state.pool(node).unwrap();
-        let mut big = BufferBuilder::new(&state).zeroed::<usize>(MIB / 4).unwrap();
+        let mut big = BigBufferBuilder::new(&state).zeroed::<usize>(MIB / 4).unwrap();
         big.iter_mut().enumerate().for_each(|(index, word)| *word = index);
         let mut block = Buffer::from_slice(pool(here), &big).unwrap();
         let mut tiny = Buffer::filled(pool(here), 3, 5u8).unwrap();
@@ -152,7 +152,8 @@ fn judge_first_touch_from_outside(share: usize, prepare: fn()) {
         let cpus = sys::affinity();
         prepare();
         for make in KINDS {
-            let made = make(BufferBuilder::new(&state).threads(2), &[here, there], share).unwrap();
+            let made =
+                make(BigBufferBuilder::new(&state).threads(2), &[here, there], share).unwrap();
             assert_eq!(
                 (made.backing.policy(), sys::affinity()),
                 (Policy::FirstTouch, cpus.clone())
@@ -185,7 +186,7 @@ fn first_touch_places_every_kind_after_mlockall() {
 fn first_touch_leaves_out_a_cpuless_node_unless_told() {
     sys::deny_calls(sys::DENIED_BY_DOCKER, libc::EPERM);
     let state = ProcessState::new().unwrap();
-    let builder = BufferBuilder::new(&state);
+    let builder = BigBufferBuilder::new(&state);
     assert_eq!(builder.interleaved::<u8>(MIB).unwrap().nodes().to_string(), "0,2");
     let error = builder.nodes([0, 3]).replicated(&[1]).unwrap_err();
     assert_eq!(error.alloc_error().unwrap().cause(), Cause::Placement, "{error}");

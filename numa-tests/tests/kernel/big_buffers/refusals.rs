@@ -5,7 +5,9 @@ use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::{self, Cgroup, PageCache};
 use numa_tests::pages::assert_on;
 use numa_tests::{MIB, Test, nodes, sys};
-use numapool::{Buffer, BufferBuilder, Cause, Error, Policy, PoolConfig, ProcessState, WhenFull};
+use numapool::{
+    BigBufferBuilder, Buffer, Cause, Error, Policy, PoolConfig, ProcessState, WhenFull,
+};
 
 use super::{
     KINDS, SPREAD_KINDS, assert_nothing_is_charged, interleaved, on_the_last_node, partitioned,
@@ -33,7 +35,7 @@ fn assert_refused<T>(outcome: Result<T, Error>, cause: Cause) {
 fn a_full_node_refuses_every_kind_and_every_move() {
     let config = PoolConfig::new().policy(Policy::Preferred).when_full(WhenFull::Spill);
     let state = ProcessState::with_config(config).unwrap();
-    let builder = BufferBuilder::new(&state).threads(2);
+    let builder = BigBufferBuilder::new(&state).threads(2);
     let neighbour = PoolConfig::new().release_idle_after(std::time::Duration::MAX);
     let neighbour = ProcessState::with_config(neighbour).unwrap();
     let ballast = Block::unwritten(neighbour.pool(1).unwrap(), 160 * MIB).unwrap();
@@ -62,17 +64,17 @@ fn shares_that_fit_a_cgroup_only_singly_are_refused() {
     guest::set_huge_pages(false);
     let state = ProcessState::new().unwrap();
     for make in SPREAD_KINDS {
-        assert_refused(make(BufferBuilder::new(&state), &[0, 1], 40 * MIB), Cause::Cgroup);
+        assert_refused(make(BigBufferBuilder::new(&state), &[0, 1], 40 * MIB), Cause::Cgroup);
     }
     assert_nothing_is_charged(&state);
-    interleaved(BufferBuilder::new(&state), &[0, 1], 16 * MIB).unwrap().assert_placed();
+    interleaved(BigBufferBuilder::new(&state), &[0, 1], 16 * MIB).unwrap().assert_placed();
 }
 
 /// The kernel splits huge pages to move them, and drops the parts that are all zero.
 fn page_cache_makes_way_for_huge_pages_stripes_and_moves() {
     guest::set_huge_pages(true);
     let state = ProcessState::with_config(PoolConfig::new().policy(Policy::Preferred)).unwrap();
-    let builder = BufferBuilder::new(&state).threads(2);
+    let builder = BigBufferBuilder::new(&state).threads(2);
     let mut block = Buffer::filled(state.pool(0).unwrap(), 16 * MIB, 1u8).unwrap();
     let _cache = PageCache::fill(1);
     let (cached, free) = (nodes::meminfo(1, "FilePages"), nodes::meminfo(1, "MemFree"));
@@ -97,7 +99,7 @@ fn after_mlockall_a_buffer_may_take_most_of_a_node() {
     guest::set_huge_pages(true);
     let (state, share) = (ProcessState::new().unwrap(), most_of_a_node());
     mlockall(MlockAllFlags::MCL_FUTURE).unwrap();
-    on_the_last_node(BufferBuilder::new(&state), &[1], share).unwrap().assert_placed();
+    on_the_last_node(BigBufferBuilder::new(&state), &[1], share).unwrap().assert_placed();
 }
 
 /// A part that was not bound by then would be filled under the thread's own policy.
@@ -109,7 +111,7 @@ fn after_mlockall_a_bound_thread_is_not_killed() {
     guest::set_hugetlb_pages(0, surplus / (2 * MIB));
     sys::bind_memory_to(0);
     mlockall(MlockAllFlags::MCL_FUTURE).unwrap();
-    match partitioned(BufferBuilder::new(&state), &[0, 1], share) {
+    match partitioned(BigBufferBuilder::new(&state), &[0, 1], share) {
         Ok(made) => made.assert_placed(),
         // Pages that were just given back may wait in the CPUs' lists, and not count as free.
         Err(error) => assert_eq!(error.alloc_error().unwrap().cause(), Cause::NodeFull),
