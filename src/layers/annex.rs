@@ -55,7 +55,7 @@ impl Annex {
         }
         if let Some(cause) = shortage(&outcome).filter(|_| request.effort == Effort::Reclaim) {
             if cause.limits_registration() {
-                self.pool.reclaim_among_annexes(thread);
+                self.pool.reclaim_among_annexes(thread, request);
                 outcome = attempt(Effort::Grow);
             } else {
                 outcome = attempt(Effort::Reclaim);
@@ -79,8 +79,9 @@ impl Annex {
         // One block can pin a whole region, so no region takes much of a limit.
         let share = ledger.limit().map_or(usize::MAX, |limit| limit / 8);
         let step = (held / 2).max(LEAST_STEP).min(largest).min(share).min(most);
-        ledger.plan_step(step, request.span_bytes());
-        let planned = ledger.room().max(request.span_bytes());
+        let needed = self.pool.span_bytes_for(request);
+        ledger.plan_step(step, needed);
+        let planned = ledger.room().max(needed);
         let outcome = attempt();
         let got_all = outcome.is_ok() && ledger.annex_held() >= held + planned;
         let next = if got_all { largest.max(2 * planned) } else { planned / 2 };

@@ -55,10 +55,14 @@ impl<'a, L: Layer> Wait<'a, L> {
 
     /// Tries if it is this request's turn, and otherwise says when to come back unless woken.
     fn step(&mut self, waker: &Waker) -> ControlFlow<Result<Block, AllocError>, Instant> {
-        let is_first =
-            self.retry.queue.check_in(self.ticket, self.request.size, waker, coarse_millis())
-                && (self.retry.host.is_none_or(|host| !host.has_waiters())
-                    || self.join_host(waker));
+        let leads_own_queue =
+            self.retry.queue.check_in(self.ticket, self.request.size, waker, coarse_millis());
+        if !leads_own_queue {
+            // An older waiter has come in front, and would stand behind this one on the host.
+            self.leave_host();
+        }
+        let is_first = leads_own_queue
+            && (self.retry.host.is_none_or(|host| !host.has_waiters()) || self.join_host(waker));
         let now = self.count_time();
         let is_last_try = self.deadline.is_some_and(|deadline| now >= deadline);
         let is_poll_due = now >= self.next_poll;
@@ -94,7 +98,8 @@ impl<'a, L: Layer> Wait<'a, L> {
     fn attempt(&self, layer: &dyn Layer, effort: Effort) -> Result<Block, Refusal> {
         let (thread, request) = (Thread::current(), self.request.with(effort));
         layer.allocate(thread, request).or_else(|refusal| {
-            match effort < Effort::Reclaim && layer.pool().take_from_siblings(thread, refusal.cause)
+            match effort < Effort::Reclaim
+                && layer.pool().take_from_siblings(thread, request, refusal.cause)
             {
                 true => layer.allocate(thread, request),
                 false => Err(refusal),

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache_list::Whose;
 use super::size_class::span_bytes;
-use super::{Class, Pool, Request, Thread, all_pools};
+use super::{Pool, Request, Thread, all_pools};
 use crate::vocabulary::Cause;
 
 impl Pool {
@@ -34,12 +34,41 @@ impl Pool {
         self.trim();
     }
 
+    /// The other pools on the ledger, but for those whose visitor this thread is inside.
+    fn siblings(&self, thread: &Thread) -> impl Iterator<Item = &'static Self> {
+        self.on_same_ledger()
+            .filter(move |&other| !std::ptr::eq(self, other) && !thread.is_calling_out(other))
+    }
+
+    /// How many of the ledger's transits may be this thread's own, and so not worth waiting for.
+    pub(super) fn calls_out_on_ledger(&self, thread: &Thread) -> usize {
+        self.on_same_ledger().filter(|pool| thread.is_calling_out(pool)).count()
+    }
+
+    /// The bytes that the heap gives out for a request: its slab, or its own span. The size must be
+    /// one that the pool could grant.
+    pub(crate) fn span_bytes_for(&self, request: Request) -> usize {
+        self.slab_class(request)
+            .map_or_else(|| span_bytes(request.size), |class| class.slab_shape().bytes)
+    }
+
+    /// If so, nothing that another pool gives up can help.
+    fn is_past_own_limit(&self, request: Request) -> bool {
+        self.is_annex() && self.sub.ledger().annex_room() < self.span_bytes_for(request)
+    }
+
     /// Decommits what idles in those other pools on the ledger that could end such a shortage, and
     /// returns whether there was any. It leaves threads' caches alone.
-    pub(crate) fn take_from_siblings(&self, thread: &Thread, cause: Cause) -> bool {
+    pub(crate) fn take_from_siblings(
+        &self,
+        thread: &Thread,
+        request: Request,
+        cause: Cause,
+    ) -> bool {
         let could_help = |other: &&Self| other.is_annex() || !cause.limits_registration();
-        let siblings = self.on_same_ledger().filter(|&other| !std::ptr::eq(self, other));
+        let siblings = self.siblings(thread);
         cause.may_pass()
+            && !self.is_past_own_limit(request)
             && siblings.filter(could_help).map(|it| it.decommit_idle(thread)).sum::<usize>() > 0
     }
 
@@ -53,21 +82,14 @@ impl Pool {
 
     /// Takes back this annex's cached blocks and the others' idle regions, which frees room to
     /// register without disturbing the host.
-    pub(crate) fn reclaim_among_annexes(&self, thread: &Thread) {
-        for annex in self.annexes() {
-            annex.empty_caches(thread, Whose::Everyone);
-            if !std::ptr::eq(annex, self) {
-                annex.release_idle(thread);
-            }
+    pub(crate) fn reclaim_among_annexes(&self, thread: &Thread, request: Request) {
+        self.empty_caches(thread, Whose::Everyone);
+        if self.is_past_own_limit(request) {
+            return;
         }
-    }
-}
-
-impl Request {
-    /// The bytes that the heap gives out for it: its slab, or its own span. The size must be one
-    /// that a pool could grant.
-    pub(crate) fn span_bytes(self) -> usize {
-        Class::small(self.size, self.align)
-            .map_or_else(|| span_bytes(self.size), |class| class.slab_shape().bytes)
+        for annex in self.siblings(thread).filter(|it| it.is_annex() && !it.is_closed()) {
+            annex.empty_caches(thread, Whose::Everyone);
+            annex.release_idle(thread);
+        }
     }
 }

@@ -88,7 +88,7 @@ impl Pool {
 
     /// Under a limit that is less than its slab, a small block is a span of its own.
     #[inline]
-    fn slab_class(&self, request: Request) -> Option<Class> {
+    pub(super) fn slab_class(&self, request: Request) -> Option<Class> {
         Class::small(request.size, request.align)
             .filter(|class| class.slab_shape().bytes <= self.sub.largest_request())
     }

@@ -101,7 +101,7 @@ unsafe extern "C" fn in_child() {
         {
             pool.unlist(&mut caches, cache);
         }
-        pool.heap.lock().in_transit = 0;
+        pool.end_transits(&mut pool.heap.lock(), usize::MAX);
         // Commits take no lock, so one may have come between the board's copy and the fork.
         pool.counters().held.store(pool.sub.ledger().held(), Relaxed);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::address_map::{self, LEAF_SPAN};
-use super::heap::{Appetite, Claim, Goal};
+use super::heap::{Appetite, Claim, Goal, Heap};
 use super::purge::Purge;
 use super::span::{Edges, Span, State};
 use super::{Effort, Pool, Thread, now_millis};
@@ -43,6 +43,7 @@ impl Pool {
             if self.is_closed() {
                 return Err(Cause::Closed.into());
             }
+            let transits = self.sub.ledger().transits();
             let mut heap = self.heap.lock();
             if let Some(span) = heap.satisfy(goal) {
                 return Ok(span);
@@ -52,7 +53,9 @@ impl Pool {
             let has_spare = claim.as_ref().is_some_and(|claim| claim.has_spare);
             let others_in_transit = heap.in_transit > 0;
             let warm_bytes = heap.warm.bytes();
-            heap.in_transit += usize::from(has_spare);
+            if has_spare {
+                self.begin_transit(&mut heap);
+            }
             drop(heap);
 
             let outcome = match (claim, goal) {
@@ -76,8 +79,10 @@ impl Pool {
                 continue;
             }
             // What other threads did since the look at the heap may have made room, too.
+            let is_sibling_moving = refusal.cause == Cause::Limit
+                && transits.max(self.sub.ledger().transits()) > self.calls_out_on_ledger(thread);
             let heap = self.heap.lock();
-            let is_moving = others_in_transit || heap.in_transit > 0;
+            let is_moving = is_sibling_moving || others_in_transit || heap.in_transit > 0;
             let has_gained = heap.warm.bytes() > warm_bytes;
             drop(heap);
             if !(is_moving || has_gained) || naps == MOST_TRANSIT_NAPS {
@@ -133,9 +138,21 @@ impl Pool {
             }
         }
         let mut heap = self.heap.lock();
-        heap.in_transit = heap.in_transit.saturating_sub(usize::from(claim.has_spare));
+        self.end_transits(&mut heap, usize::from(claim.has_spare));
         heap.insert(span);
         outcome.map(|()| heap.satisfy(goal))
+    }
+
+    pub(super) fn begin_transit(&self, heap: &mut Heap) {
+        heap.in_transit += 1;
+        self.sub.ledger().begin_transit();
+    }
+
+    /// Ends at most `count`: a forked child has ended them all, its own thread's included.
+    pub(super) fn end_transits(&self, heap: &mut Heap, count: usize) {
+        let count = count.min(heap.in_transit);
+        heap.in_transit -= count;
+        self.sub.ledger().end_transits(count);
     }
 
     /// Gives up free spans that are too small for the request, so that it can have new pages.

@@ -78,7 +78,7 @@ impl Pool {
         if taken.first().is_none() {
             return 0;
         }
-        heap.in_transit += 1;
+        self.begin_transit(&mut heap);
         drop(heap);
 
         let mut purged = 0;
@@ -98,8 +98,7 @@ impl Pool {
             self.heap.lock().insert(span);
         }
         self.review_medium_budget();
-        let mut heap = self.heap.lock();
-        heap.in_transit = heap.in_transit.saturating_sub(1);
+        self.end_transits(&mut self.heap.lock(), 1);
         purged
     }
 

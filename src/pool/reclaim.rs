@@ -20,7 +20,7 @@ impl Pool {
             rival.empty_caches(thread, Whose::Everyone);
             // Another pool's visitors would run inside a call that its owner knows nothing of.
             let shares_ledger = self.sub.ledger().is(rival.sub.ledger());
-            if shares_ledger || !rival.has_visitors() {
+            if (shares_ledger || !rival.has_visitors()) && !thread.is_calling_out(rival) {
                 found |= rival.release_idle(thread);
             }
         }
@@ -37,9 +37,10 @@ impl Pool {
         same_machine && same_supply && !std::ptr::eq(self, other) && !other.is_closed()
     }
 
-    /// A pool that holds nothing is not asked, because asking fixes its list of visitors.
+    /// A pool that holds nothing is not asked, because asking fixes its list of visitors, under a
+    /// lock that this thread may hold.
     fn has_visitors(&self) -> bool {
-        self.sub.ledger().held() == 0 || self.sub.is_visited()
+        self.sub.committed() == 0 || self.sub.is_visited()
     }
 
     /// Gives all free memory back to the kernel, and returns how many bytes.

@@ -1,7 +1,7 @@
 //! A node's limit, and the exact count of committed bytes that is held to it.
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Counters, board, metadata, raise};
 use crate::os::{Extent, Kernel, StaticRef};
@@ -21,6 +21,9 @@ pub(crate) struct Ledger {
     limit: Option<usize>,
     /// The counters only mirror this, because the child of a raw `clone` goes on sharing them.
     held: &'static AtomicUsize,
+    /// The sum of its pools' commits and decommits that may leave room for others. The Release at
+    /// the end of one pairs with the Acquire in `transits`, whose caller then sees that room.
+    transits: &'static AtomicUsize,
     counters: &'static Counters,
     annex: Option<&'static AnnexAccount>,
 }
@@ -42,8 +45,14 @@ fn add_within(held: &AtomicUsize, bytes: usize, limit: Option<usize>) -> bool {
 
 impl Ledger {
     pub(crate) fn new(kernel: &dyn Kernel, limit: Option<usize>) -> Result<Self, Refusal> {
-        let (held, private) = metadata::new_counters(kernel)?;
-        Ok(Self { limit, held, counters: board::new_row().unwrap_or(private), annex: None })
+        let ([held, transits], private) = metadata::new_counters(kernel)?;
+        Ok(Self {
+            limit,
+            held,
+            transits,
+            counters: board::new_row().unwrap_or(private),
+            annex: None,
+        })
     }
 
     pub(crate) fn with_limit(self, limit: Option<usize>) -> Self {
@@ -69,11 +78,15 @@ impl Ledger {
         self.annex?.limit
     }
 
+    /// What an annex's own limit leaves, which no other pool can add to.
+    pub(crate) fn annex_room(&self) -> usize {
+        self.annex_limit().unwrap_or(usize::MAX).saturating_sub(self.annex_held())
+    }
+
     /// Has an annex grow by `bytes` next, in whole blocks of `unit`, as far as the limits allow.
     pub(crate) fn plan_step(&self, bytes: usize, unit: usize) {
         let Some(annex) = self.annex else { return };
-        let own_room = annex.limit.unwrap_or(usize::MAX).saturating_sub(self.annex_held());
-        annex.step.store(bytes.min(own_room).min(self.node_room()) / unit * unit, Relaxed);
+        annex.step.store(bytes.min(self.annex_room()).min(self.node_room()) / unit * unit, Relaxed);
     }
 
     /// The node's limit, or an annex's own if that is lower.
@@ -127,6 +140,18 @@ impl Ledger {
         if let Some(annex) = self.annex {
             annex.held.fetch_sub(bytes, Relaxed);
         }
+    }
+
+    pub(crate) fn transits(&self) -> usize {
+        self.transits.load(Acquire)
+    }
+
+    pub(crate) fn begin_transit(&self) {
+        self.transits.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn end_transits(&self, count: usize) {
+        self.transits.fetch_sub(count, Release);
     }
 
     pub(super) fn announce(&self, region: Extent, is_growth: bool) {

@@ -89,11 +89,11 @@ pub(crate) fn words<const N: usize>(
     Ok(unsafe { words.cast().as_mut() })
 }
 
-/// A word and counters, all zero, that no other process can see.
+/// Two words and counters, all zero, that no other process can see.
 pub(super) fn new_counters(
     kernel: &dyn Kernel,
-) -> Result<&'static (AtomicUsize, Counters), Refusal> {
-    let layout = Layout::new::<(AtomicUsize, Counters)>();
+) -> Result<&'static ([AtomicUsize; 2], Counters), Refusal> {
+    let layout = Layout::new::<([AtomicUsize; 2], Counters)>();
     let counters = cut(&mut CHUNKS.lock().counters, kernel, None, layout)?;
     // SAFETY: both are only atomic integers, valid as zeros, and the mapping is permanent.
     Ok(unsafe { counters.cast().as_ref() })

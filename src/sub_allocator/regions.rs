@@ -41,6 +41,8 @@ pub(crate) struct SubAllocator {
     largest_request: usize,
     /// Relaxed: only guides the size of the next reservation.
     reserved: AtomicUsize,
+    /// Relaxed: only guides growth and upkeep.
+    committed: AtomicUsize,
 }
 
 impl SubAllocator {
@@ -59,8 +61,8 @@ impl SubAllocator {
         let page = kernel.page_size();
         let bounds = [capacity, settings.ledger.limit().map(|limit| limit / page * page)];
         let largest_request = bounds.into_iter().flatten().fold(LARGEST_REQUEST, usize::min);
-        let (late_headroom, reserved) = (OnceLock::new(), AtomicUsize::new(0));
-        Ok(Self { settings, placer, headroom, late_headroom, largest_request, reserved })
+        let (late_headroom, (reserved, committed)) = (OnceLock::new(), Default::default());
+        Ok(Self { settings, placer, headroom, late_headroom, largest_request, reserved, committed })
     }
 
     /// Whatever the policy.
@@ -115,6 +117,11 @@ impl SubAllocator {
     /// Whether memory comes in regions that visitors see. Fixes the list of visitors.
     pub(crate) fn is_visited(&self) -> bool {
         self.settings.visitors.is_some_and(Visitors::seal)
+    }
+
+    /// This pool's part of its ledger's held bytes, which also count annexes and direct mappings.
+    pub(crate) fn committed(&self) -> usize {
+        self.committed.load(Relaxed)
     }
 
     pub(crate) fn commits_zeros(&self) -> bool {
@@ -218,6 +225,7 @@ impl SubAllocator {
         // SAFETY: the caller's promise is passed on.
         let outcome = unsafe { self.place(extent, open_from) }.and_then(|()| self.visit(extent));
         if outcome.is_ok() {
+            self.committed.fetch_add(extent.len, Relaxed);
             self.ledger().confirm();
             self.ledger().announce(extent, true);
         } else {
@@ -281,6 +289,7 @@ impl SubAllocator {
         // A region that visitors have let go of cannot be used again, whatever the kernel said.
         let is_gone = discarded || self.is_visited();
         if is_gone {
+            self.committed.fetch_sub(extent.len, Relaxed);
             self.ledger().credit(extent.len);
             self.ledger().announce(extent, false);
         }

@@ -11,7 +11,8 @@ use std::{env, fs, thread};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
-use numapool::{ErrorKind, NumaAlloc};
+use numapool::staging::StagingPool;
+use numapool::{ErrorKind, NumaAlloc, ProcessState};
 
 use crate::ALLOCATOR;
 use crate::support::{bounded, succeed};
@@ -154,5 +155,19 @@ fn watermarks_follow_the_heap() {
         NumaAlloc::reset_peaks();
         assert!(stats().peak_bytes() < MIB && stats().held_peak_bytes() < 8 * MIB);
         assert_eq!(NumaAlloc::allocate_on(5000).unwrap_err().kind(), ErrorKind::UnknownNode);
+    });
+}
+
+#[test]
+fn upkeep_lets_visitors_be_added_beside_a_staged_buffer() {
+    in_own_process(|| {
+        let state = ProcessState::new().unwrap();
+        let pool = StagingPool::on(&state, crate::support::usable_node()).build(()).unwrap();
+        let _staged = pool.try_acquire(4096).unwrap();
+        // Enough calls, over long enough, that one of their allocations is due for upkeep.
+        for _ in 0..1000 {
+            thread::sleep(std::time::Duration::from_millis(1));
+            state.add_visitor(|_| Ok(()), |_| {}).unwrap();
+        }
     });
 }

@@ -1,7 +1,9 @@
 //! A staging pool and its node's pool have one limit, one set of figures and one line of waiters.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::mpsc;
 use std::task::Wake;
+use std::time::Instant;
 
 use super::*;
 
@@ -189,4 +191,72 @@ fn threads_on_both_pools_share_a_tight_limit() {
     let stats = host.stats();
     assert_eq!((stats.live_bytes(), stats.held_bytes(), device.bytes()), (0, 0, 0));
     assert!(stats.held_peak_bytes() <= 8 * MIB);
+}
+
+#[test]
+fn a_pool_at_its_own_limit_leaves_anothers_reservation_alone() {
+    let (state, host) = open(steady());
+    let full = beside(&state, host).limit(MIB).build(()).unwrap();
+    let reserved = beside(&state, host).build(()).unwrap();
+    reserved.reserve(8, MIB).unwrap();
+    let _only = full.try_acquire(MIB).unwrap();
+    for patience in [Duration::ZERO, Duration::from_millis(5)] {
+        assert_eq!(full.acquire(MIB, patience).unwrap_err().cause(), Cause::StagingFull);
+    }
+    assert_eq!(reserved.held_bytes(), 8 * MIB);
+}
+
+#[test]
+fn a_request_is_not_refused_while_another_takes_back_staged_memory() {
+    /// Takes a while to unregister, as a driver does, and says when it begins.
+    struct Slow(mpsc::Sender<()>);
+    impl Visitor for Slow {
+        type Token = ();
+
+        fn register(&self, _: Region) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn unregister(&self, _: Region, (): ()) {
+            self.0.send(()).unwrap();
+            thread::sleep(Duration::from_millis(50));
+        }
+    }
+    // A request gives another thread only so long, so a stalled round is repeated.
+    const GRACE: Duration = Duration::from_millis(200);
+    wait_until(|| {
+        let ((state, host), (begins, began)) = (open(steady().limit(8 * MIB)), mpsc::channel());
+        let pool = beside(&state, host).build(Slow(begins)).unwrap();
+        pool.reserve(1, 8 * MIB).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| Block::new(host, 2 * MIB).unwrap());
+            began.recv_timeout(HANG).unwrap();
+            let started = Instant::now();
+            let second = Block::new(host, 2 * MIB);
+            assert!(second.is_ok() || started.elapsed() >= GRACE, "{second:?}");
+            second.is_ok()
+        })
+    });
+}
+
+/// The older lacks room to register, so it has no place in the node's queue. It stays away until
+/// the newer has come first in both queues, and then takes back its place in their own.
+#[test]
+fn two_waiters_of_one_pool_do_not_wait_for_each_other() {
+    let (state, host) = open(steady().limit(4 * MIB));
+    let pool = beside(&state, host).limit(3 * MIB).build(()).unwrap();
+    let context = &mut Context::from_waker(Waker::noop());
+    let (staged, block) = (pool.try_acquire(2 * MIB).unwrap(), Block::new(host, 2 * MIB).unwrap());
+    let mut older = pin!(pool.acquire_async(2 * MIB, Duration::MAX));
+    let mut newer = pin!(pool.acquire_async(MIB, Duration::MAX));
+
+    assert!(older.as_mut().poll(context).is_pending());
+    wait_until(|| {
+        assert!(newer.as_mut().poll(context).is_pending());
+        Block::new(host, MIB).unwrap_err().cause() == Cause::Queued
+    });
+    drop((staged, block));
+    let mut is_either_served =
+        || older.as_mut().poll(context).is_ready() || newer.as_mut().poll(context).is_ready();
+    assert!((0..3).any(|_| is_either_served()), "nobody was served on an empty node");
 }

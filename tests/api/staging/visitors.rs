@@ -1,5 +1,7 @@
 //! Visitors together, and visitors that refuse.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::*;
 
 /// Answers every region with this.
@@ -70,4 +72,48 @@ fn another_pools_idle_regions_make_way_on_a_shared_device() {
     idle.reserve(2, MIB).unwrap();
     assert_eq!(until_refused(&busy, MIB).len(), 2);
     assert_eq!(idle.held_bytes(), 0);
+}
+
+#[test]
+fn a_pool_with_a_limit_of_less_than_a_slab_gets_the_room_of_another() {
+    let ((state, host), device) = (open(steady()), Device::with_room(MIB));
+    let idle = beside(&state, host).build(Arc::clone(&device)).unwrap();
+    let tiny = beside(&state, host).limit(8 * KIB).build(device).unwrap();
+    idle.reserve(1, MIB).unwrap();
+    assert_eq!(tiny.try_acquire(4 * KIB).unwrap().region().bytes(), 8 * KIB);
+}
+
+#[test]
+fn a_visitor_that_uses_the_nodes_pool_is_not_called_from_within_itself() {
+    /// Keeps its records in the node's pool, under a lock.
+    struct Bookkeeper {
+        host: NodePool,
+        records: Mutex<Vec<Block>>,
+        is_armed: AtomicBool,
+        was_nested: AtomicBool,
+    }
+    impl Visitor for Bookkeeper {
+        type Token = ();
+
+        fn register(&self, _: Region) -> io::Result<()> {
+            let mut records = self.records.lock().unwrap();
+            if self.is_armed.load(SeqCst) {
+                records.extend(Block::new(self.host, 64));
+            }
+            Ok(())
+        }
+
+        fn unregister(&self, _: Region, (): ()) {
+            // With `lock` this would never return.
+            self.was_nested.fetch_or(self.records.try_lock().is_err(), SeqCst);
+        }
+    }
+    let (state, host) = open(steady().limit(4 * MIB));
+    let (records, is_armed, was_nested) = Default::default();
+    let visitor = Arc::new(Bookkeeper { host, records, is_armed, was_nested });
+    let pool = beside(&state, host).build(Arc::clone(&visitor)).unwrap();
+    pool.reserve(1, MIB).unwrap();
+    visitor.is_armed.store(true, SeqCst);
+    let _buffer = pool.try_acquire(3 * MIB).unwrap();
+    assert!(!visitor.was_nested.load(SeqCst), "`unregister` ran inside `register`");
 }
