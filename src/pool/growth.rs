@@ -97,13 +97,13 @@ impl Pool {
 
     /// Regions that visitors have seen never merge, so they come larger.
     fn appetite(&self, is_visited: bool) -> Appetite {
-        let ledger = self.sub.ledger();
+        let (ledger, held) = (self.sub.ledger(), self.sub.committed());
         let (step, most) = match (is_visited, ledger.limit()) {
-            (false, _) => ((ledger.held() / 8).min(16 * MIB), usize::MAX),
+            (false, _) => ((held / 8).min(16 * MIB), usize::MAX),
             (true, limit) => {
                 // One block can pin a whole region, so no region takes much of a limit.
                 let most = limit.map_or(usize::MAX, |limit| limit / 8);
-                ((ledger.held() / 2).min(256 * MIB), most)
+                ((held / 2).min(256 * MIB), most)
             }
         };
         Appetite { step: step.max(HUGE_PAGE / 2), most: most.min(ledger.room()) }

@@ -78,7 +78,7 @@ impl Pool {
         self.empty_caches(thread, Whose::IdleThreads);
         // What visitors have registered is costly to register again.
         if let Some(delay) = self.idle_delay.filter(|_| !self.has_visitors()) {
-            let in_use = self.sub.ledger().held().saturating_sub(self.heap.lock().warm.bytes());
+            let in_use = self.sub.committed().saturating_sub(self.heap.lock().warm.bytes());
             let keep = (in_use / 16).max(HUGE_PAGE);
             self.purge(thread, Purge::Idle { now, delay, keep });
             self.release_if_closed(thread);

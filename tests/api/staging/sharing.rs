@@ -44,6 +44,16 @@ fn a_busy_node_does_not_make_regions_large() {
 }
 
 #[test]
+fn staged_bytes_do_not_make_the_nodes_regions_large() {
+    let (state, host) = open(steady());
+    let book = crate::support::RegionBook::attach(&state);
+    let pool = beside(&state, host).build(()).unwrap();
+    pool.reserve(1, 32 * MIB).unwrap();
+    let _first = Block::new(host, 64).unwrap();
+    assert!((1..=2 * MIB).contains(&book.bytes()), "{:?}", book.regions());
+}
+
+#[test]
 fn a_waiter_on_either_pool_gets_what_the_other_frees() {
     let (state, host) = open(steady().limit(4 * MIB));
     let pool = beside(&state, host).build(()).unwrap();
