@@ -2,8 +2,8 @@
 //! figures.
 
 use std::io;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::pressure::SharedWatch;
 use super::tracking::{publish_gain, publish_loss};
@@ -13,13 +13,16 @@ use crate::vocabulary::{ByteSize, Cause, MIB, Refusal};
 
 const LEAST_STEP: usize = MIB;
 const LARGEST_STEP: usize = 256 * MIB;
+/// A region that has idled for less is taken to be in use.
+const UNUSED_MILLIS: u32 = 1000;
 
 /// The stack of an annex whose host has the layers `H` inside its watch.
 pub(crate) type AnnexStack<H> = Retry<SharedWatch<Logging<Annex>, H>>;
 
 impl<H: Layer> AnnexStack<H> {
     pub(crate) fn beside(host: &'static Retry<Watch<H>>, pool: &'static Pool) -> Self {
-        let annex = Annex { pool, largest_step: AtomicUsize::new(LARGEST_STEP) };
+        let largest_step = AtomicUsize::new(LARGEST_STEP);
+        let annex = Annex { pool, largest_step, took_in_vain: AtomicBool::new(false) };
         let watch = SharedWatch { inner: Logging(annex), host: &host.inner };
         Self { host: Some(&host.queue), ..Retry::new(watch) }
     }
@@ -35,6 +38,8 @@ pub(crate) struct Annex {
     /// Falls when a region is refused, so that a visitor's limit is filled by a few regions that
     /// halve in size. Relaxed: any value gives a right result.
     largest_step: AtomicUsize,
+    /// Whether the regions last taken from other ledgers did not help. Relaxed, likewise.
+    took_in_vain: AtomicBool,
 }
 
 impl Annex {
@@ -56,7 +61,7 @@ impl Annex {
         if let Some(cause) = shortage(&outcome).filter(|_| request.effort == Effort::Reclaim) {
             if cause.limits_registration() {
                 self.pool.reclaim_among_annexes(thread, request);
-                outcome = attempt(Effort::Grow);
+                outcome = self.grow_at_others_cost(thread, request, || attempt(Effort::Grow));
             } else {
                 outcome = attempt(Effort::Reclaim);
                 // The pool sees only one step of the room, so it may have kept regions in vain.
@@ -86,6 +91,29 @@ impl Annex {
         let got_all = outcome.is_ok() && ledger.annex_held() >= held + planned;
         let next = if got_all { largest.max(2 * planned) } else { planned / 2 };
         self.largest_step.store(next.min(LARGEST_STEP), Relaxed);
+        outcome
+    }
+
+    /// `RLIMIT_MEMLOCK` and a ring's slots span nodes, so while room to register is short, annexes
+    /// on other ledgers give up idle regions, one annex at a time.
+    ///
+    /// Only trying tells whether they draw on the same supply. After a vain try they keep the
+    /// regions in use, or each look of a waiter would have them register those again.
+    fn grow_at_others_cost(
+        &self,
+        thread: &Thread,
+        request: Request,
+        attempt: impl Fn() -> Result<Block, Refusal>,
+    ) -> Result<Block, Refusal> {
+        let idle_millis = if self.took_in_vain.load(Relaxed) { UNUSED_MILLIS } else { 0 };
+        let mut others = self.pool.distant_annexes(thread, request);
+        let mut outcome = attempt();
+        while outcome.as_ref().is_err_and(|refusal| refusal.cause.limits_registration())
+            && others.any(|other| other.yield_regions(thread, idle_millis))
+        {
+            outcome = attempt();
+            self.took_in_vain.store(outcome.is_err(), Relaxed);
+        }
         outcome
     }
 

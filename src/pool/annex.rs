@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache_list::Whose;
+use super::purge::Purge;
 use super::size_class::span_bytes;
-use super::{Pool, Request, Thread, all_pools};
+use super::{Pool, Request, Thread, all_pools, now_millis};
 use crate::vocabulary::Cause;
 
 impl Pool {
@@ -80,7 +81,7 @@ impl Pool {
         }
     }
 
-    /// Takes back this annex's cached blocks and the others' idle regions, which frees room to
+    /// Takes back this annex's cached blocks and its siblings' idle regions, which frees room to
     /// register without disturbing the host.
     pub(crate) fn reclaim_among_annexes(&self, thread: &Thread, request: Request) {
         self.empty_caches(thread, Whose::Everyone);
@@ -91,5 +92,32 @@ impl Pool {
             annex.empty_caches(thread, Whose::Everyone);
             annex.release_idle(thread);
         }
+    }
+
+    /// The annexes on other ledgers that may hold the room to register which a request lacks.
+    pub(crate) fn distant_annexes(
+        &self,
+        thread: &Thread,
+        request: Request,
+    ) -> impl Iterator<Item = &'static Self> {
+        let could_help = !self.is_past_own_limit(request);
+        all_pools().filter(move |other| {
+            could_help
+                && other.sub.ledger().annex_held() > 0
+                && !other.sub.ledger().is(self.sub.ledger())
+                && !other.is_closed()
+                && !thread.is_calling_out(other)
+        })
+    }
+
+    /// Gives up the regions that have idled for `millis`, and returns whether there were any.
+    pub(crate) fn yield_regions(&self, thread: &Thread, millis: u32) -> bool {
+        self.empty_caches(thread, Whose::Everyone);
+        let has_yielded =
+            self.purge(thread, Purge::Unused { now: now_millis(), delay: millis }) > 0;
+        if has_yielded {
+            self.owner().memory_returned();
+        }
+        has_yielded
     }
 }

@@ -62,7 +62,7 @@ impl Heap {
     /// Adds a warm or cold span, merged with its like on either side.
     #[inline]
     pub(super) fn insert(&mut self, mut span: Span) {
-        let index = self.index(span.state);
+        let (index, freed_at) = (self.index(span.state), span.freed_at);
         if let Some(left) = span.left(span.state) {
             index.remove(&left);
             span = left.joined(&span);
@@ -70,6 +70,10 @@ impl Heap {
         if let Some(right) = span.right(span.state) {
             index.remove(&right);
             span = span.joined(&right);
+        }
+        // A region can only go whole, so it has idled since its last block came back.
+        if span.edges.enclose(Edges::REGION) {
+            span.freed_at = freed_at;
         }
         index.insert(&span);
     }

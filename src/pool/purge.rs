@@ -15,6 +15,11 @@ const LEAST_DECAYED: usize = 128 * KIB;
 pub(super) enum Purge {
     Everything,
     AtLeast(usize),
+    /// Every span that was free for `delay` milliseconds at `now`.
+    Unused {
+        now: u32,
+        delay: u32,
+    },
     /// Spans that were free for `delay` milliseconds at `now`, as long as `keep` bytes stay.
     Idle {
         now: u32,
@@ -27,13 +32,13 @@ impl Purge {
     fn part_of(self, span: &Span, granule: usize, whole_regions: bool) -> Option<Extent> {
         let extent = span.extent();
         let part = match self {
-            _ if whole_regions => return span.edges.enclose(Edges::REGION).then_some(extent),
             // Signed, because a span freed since `now` was read is younger than zero.
-            Self::Idle { now, delay, .. }
+            Self::Idle { now, delay, .. } | Self::Unused { now, delay }
                 if (now.wrapping_sub(span.freed_at) as i32) < delay as i32 =>
             {
                 return None;
             }
+            _ if whole_regions => return span.edges.enclose(Edges::REGION).then_some(extent),
             Self::Idle { .. } if span.len >= 2 * HUGE_PAGE => extent.shrunk_to(HUGE_PAGE),
             _ => extent.shrunk_to(granule),
         };
@@ -43,7 +48,7 @@ impl Purge {
     /// Takes the chosen pages out of the heap in one pass.
     fn take_from(self, heap: &mut Heap, whole_regions: bool) -> SpanList {
         let (least, mut wanted) = match self {
-            Self::Everything => (PAGE, usize::MAX),
+            Self::Everything | Self::Unused { .. } => (PAGE, usize::MAX),
             Self::AtLeast(bytes) => (PAGE, bytes),
             Self::Idle { keep, .. } => (LEAST_DECAYED, heap.warm.bytes().saturating_sub(keep)),
         };

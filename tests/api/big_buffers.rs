@@ -116,6 +116,7 @@ fn racing_threads_never_pass_the_limit() {
 
 #[test]
 fn a_staging_pool_gives_up_only_its_idle_regions() {
+    crate::staging::take_turn();
     let (state, pool) = open(steady().limit(4 * MIB));
     let staging = StagingPool::on(&state, pool.node()).build(()).unwrap();
     let staged = staging.try_acquire(2 * MIB).unwrap();

@@ -3,18 +3,21 @@
 use std::collections::HashMap;
 use std::io::{self, ErrorKind::QuotaExceeded};
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
 use numapool::staging::{StagedBuffer, StagingBuilder, StagingPool, Visitor};
-use numapool::{Cause, ErrorKind, NodePool, Policy, PressureLevel, ProcessState, Region};
+use numapool::{
+    Cause, ErrorKind, NodePool, Policy, PoolConfig, PressureLevel, ProcessState, Region,
+};
 
-use crate::support::{Block, HANG, KIB, MIB, PATIENT, assert_error, open, steady, wait_until};
+use crate::support::{Block, HANG, KIB, MIB, PATIENT, assert_error, steady, wait_until};
 
 #[cfg(feature = "bytes")]
 mod as_bytes;
+mod other_nodes;
 mod sharing;
 mod visitors;
 
@@ -77,6 +80,21 @@ impl Visitor for Device {
             keys.strays.push(region);
         }
     }
+}
+
+/// A full device takes idle regions from every staging pool of the process, so tests with such a
+/// pool take turns. A turn lasts until the test's thread ends.
+pub fn take_turn() {
+    static TURN: Mutex<()> = Mutex::new(());
+    thread_local! {
+        static HELD: MutexGuard<'static, ()> = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    }
+    HELD.with(|_| ());
+}
+
+fn open(config: PoolConfig) -> (ProcessState, NodePool) {
+    take_turn();
+    crate::support::open(config)
 }
 
 fn beside(state: &ProcessState, host: NodePool) -> StagingBuilder<'_> {

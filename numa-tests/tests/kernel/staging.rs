@@ -172,4 +172,13 @@ fn the_memlock_limit_is_nearly_filled_and_then_named() {
     as_user(1002, || fill("io_uring", Ring::<()>::new(8).unwrap().fixed_buffers()));
     as_user(1003, || fill("cannot lock", (Mlock, Ring::<()>::new(8).unwrap().fixed_buffers())));
     as_user(1004, || fill("ENOMEM", Driver));
+    // What idles on one node makes way for the other.
+    as_user(1005, || {
+        let state = ProcessState::new().unwrap();
+        let pools = [0, 1].map(|node| StagingPool::on(&state, node).build(Mlock).unwrap());
+        for pool in pools.iter().cycle().take(4) {
+            pool.try_acquire(6 * MIB).unwrap();
+            assert_eq!(status("VmLck:"), 6 * MIB);
+        }
+    });
 }

@@ -10,9 +10,12 @@ use crate::vocabulary::Region;
 /// `()` registers nothing. A pair `(A, B)` registers with `A` and then `B`, and has both tokens;
 /// pairs nest.
 ///
-/// Both calls run on any thread, with no lock of the allocator held, inside a call to the pool, to
-/// another pool of its node, or a buffer's drop. A panic is caught. A forked child makes neither
+/// Both calls run on any thread, with no lock of the allocator held, inside a call to any staging
+/// pool or to its node's pool, or a buffer's drop. A panic is caught. A forked child makes neither
 /// call for its parent's pool.
+///
+/// One pool never calls its visitor from within itself. A visitor that two pools share can be
+/// re-entered through the second, if it allocates from a node's pool or a staging pool.
 ///
 /// ```
 /// use std::io;
@@ -47,7 +50,7 @@ pub trait Visitor: Send + Sync + 'static {
     ///
     /// | Kind | The pool | Cause |
     /// |---|---|---|
-    /// | `QuotaExceeded` | tries a smaller region, then lets the request wait | `StagingFull` |
+    /// | `QuotaExceeded` | tries a smaller region, takes others' idle ones, may wait | `StagingFull` |
     /// | `FileTooLarge` | tries a smaller region, then fails the request | `TooLarge` |
     /// | any other | fails the request | `Visitor` |
     ///
