@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::{fmt, io};
+use std::time::Duration;
+use std::{fmt, io, thread};
 
 use io_uring::{EnterFlags, IoUring, opcode, squeue, types};
 
@@ -13,6 +14,9 @@ use crate::vocabulary::{Error, ErrorKind};
 const MOST_DEPTH: u32 = 1 << 15;
 /// The id of cancellations, which no request reaches.
 const NO_REQUEST: u64 = u64::MAX;
+/// An entry that the kernel does not take ends the ring's use, so a shortage gets time to pass.
+const NAP: Duration = Duration::from_millis(5);
+const MOST_NAPS: usize = 100;
 
 #[derive(Clone, Copy)]
 enum Direction {
@@ -170,14 +174,10 @@ impl<T> Ring<T> {
 
     fn enter(&self, to_submit: u32, to_complete: u32) -> io::Result<()> {
         let (submitter, flags) = (self.ring.submitter(), EnterFlags::GETEVENTS.bits());
-        loop {
-            // SAFETY: there is no argument, and `submit` answers for any entry in the queue.
-            match unsafe { submitter.enter::<libc::sigset_t>(to_submit, to_complete, flags, None) }
-            {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                outcome => return outcome.map(drop),
-            }
-        }
+        // SAFETY: there is no argument, and `submit` answers for any entry in the queue.
+        persist(|| unsafe {
+            submitter.enter::<libc::sigset_t>(to_submit, to_complete, flags, None)
+        })
     }
 
     /// Takes in what the kernel has completed, and returns whether there was any request.
@@ -228,6 +228,21 @@ impl<T> Drop for Ring<T> {
     }
 }
 
+/// Repeats a call that a signal interrupted, and for a while one that the kernel lacked memory for.
+fn persist(mut call: impl FnMut() -> io::Result<usize>) -> io::Result<()> {
+    let mut naps = 0;
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && naps < MOST_NAPS => {
+                naps += 1;
+                thread::sleep(NAP);
+            }
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
 fn setup_error(error: io::Error) -> Error {
     let (kind, remedy) = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES | libc::ENOSYS) => (
@@ -249,5 +264,28 @@ impl<T> fmt::Debug for Ring<T> {
             .field("depth", &self.depth)
             .field("pending", &self.pending())
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The error that is left, and how many calls were made.
+    fn after_failures(errno: i32, failures: usize) -> (Option<i32>, usize) {
+        let mut calls = 0;
+        let outcome = persist(|| {
+            calls += 1;
+            if calls > failures { Ok(1) } else { Err(io::Error::from_raw_os_error(errno)) }
+        });
+        (outcome.err().and_then(|error| error.raw_os_error()), calls)
+    }
+
+    #[test]
+    fn only_errors_that_may_pass_are_retried() {
+        assert_eq!(after_failures(libc::EAGAIN, 2), (None, 3));
+        assert_eq!(after_failures(libc::EINTR, 1000), (None, 1001));
+        assert_eq!(after_failures(libc::EAGAIN, usize::MAX), (Some(libc::EAGAIN), MOST_NAPS + 1));
+        assert_eq!(after_failures(libc::EPERM, 2), (Some(libc::EPERM), 1));
     }
 }
