@@ -78,7 +78,7 @@ pub(crate) use layer::{
     Block, CachedLayer, Effort, Layer, Request, Resized, allocate_cached, allocate_default_cached,
     free, free_cached, free_default_cached, resize, small_block_suits, small_size,
 };
-pub(crate) use size_class::{Class, MIN_ALIGN, SMALL_MAX};
+pub(crate) use size_class::{Class, MIN_ALIGN, PAGE, SMALL_MAX};
 pub(crate) use tally::{BALANCE_BOUND, Totals, publish};
 pub(crate) use thread::Thread;
 
@@ -88,7 +88,6 @@ use crate::vocabulary::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
 use free_index::FreeIndex;
 use heap::Heap;
-use size_class::PAGE;
 use slabs::{SHARDS, Shard};
 use span::SpanList;
 

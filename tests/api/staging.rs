@@ -232,7 +232,10 @@ fn bad_settings_are_refused() {
     let near = |device| StagingPool::near(&state, device).build(());
     assert_error(near("no-such-device"), ErrorKind::UnknownDevice, "no-such-device");
     assert_error(StagingPool::on(&state, 999).build(()), ErrorKind::UnknownNode, "999");
-    assert_error(beside(&state, host).limit(64).build(()), ErrorKind::InvalidInput, "in bytes");
+    for limit in [64, 4 * KIB, 8 * KIB - 1] {
+        let pool = beside(&state, host).limit(limit).build(());
+        assert_error(pool, ErrorKind::InvalidInput, "in bytes");
+    }
     state.register("my-nic", host.node()).unwrap();
     assert_eq!(near("my-nic").unwrap().node(), host.node());
 }

@@ -6,6 +6,7 @@ use super::registrations::{Registrar, Table};
 use super::system::Origin;
 use super::{StagingPool, Visitor, memlock};
 use crate::os::{Kernel, Linux};
+use crate::pool::PAGE;
 use crate::registry::{AnnexPool, AnnexSettings, ProcessState};
 use crate::vocabulary::{ByteSize, Error, ErrorKind, NodeId, Policy};
 
@@ -44,7 +45,8 @@ impl<'a> StagingBuilder<'a> {
         Self { policy, ..self }
     }
 
-    /// The most bytes that this pool may hold. The node's limit applies as well.
+    /// The most bytes that this pool may hold: at least 8 KiB, and at least a page. The node's
+    /// limit applies as well.
     pub fn limit(self, bytes: usize) -> Self {
         Self { limit: Some(bytes), ..self }
     }
@@ -64,9 +66,11 @@ impl<'a> StagingBuilder<'a> {
     /// Makes the pool, and its node's pool if need be. It holds no memory until it is asked.
     pub fn build<V: Visitor>(self, visitor: V) -> Result<StagingPool<V::Token>, Error> {
         let Self { state, node, policy, limit, zeroed, wipe_on_fork } = self;
-        if let Some(limit) = limit.filter(|&limit| limit < Linux.page_size()) {
-            let limit = ByteSize::new(limit);
-            let message = format!("a limit of {limit} is less than a page; give it in bytes");
+        let least = Linux.page_size().max(PAGE);
+        if let Some(limit) = limit.filter(|&limit| limit < least) {
+            let (limit, least) = (ByteSize::new(limit), ByteSize::new(least));
+            let message =
+                format!("a limit of {limit} holds no buffer; give at least {least}, in bytes");
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         let (table, origin) = (Arc::new(Table::new()), Origin::here());
