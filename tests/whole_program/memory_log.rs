@@ -163,6 +163,12 @@ fn a_forked_child_leaves_the_log_alone() {
 }
 
 #[test]
+fn a_forked_child_keeps_the_programs_descriptors_of_the_logs_file() {
+    let scratch = Scratch::new();
+    Observed::start(&scratch, |it| it.args(["share", "log"]).env("NUMAPOOL_LOG", "log")).finish();
+}
+
+#[test]
 fn a_reused_descriptor_is_not_written_to() {
     let scratch = Scratch::new();
     Observed::start(&scratch, |it| it.args(["reuse", "own"]).env("NUMAPOOL_LOG", "log")).finish();

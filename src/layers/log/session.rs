@@ -29,6 +29,8 @@ pub(super) struct Session {
     /// Locked once, by the writer.
     pub(super) file: Lock<Option<LogFile>>,
     descriptor: ManuallyDrop<Descriptor>,
+    /// Whether the program's table no longer has `descriptor`, whose number is then the program's.
+    is_given_up: AtomicBool,
     /// Whether the writer has its own copy of the descriptor. Set under the lock on `file`.
     pub(super) has_own_table: AtomicBool,
     pub(super) started: u64,
@@ -121,6 +123,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         ring,
         descriptor: file.descriptor().alias(),
         file: Lock::new(Some(file)),
+        is_given_up: AtomicBool::new(false),
         has_own_table: AtomicBool::new(false),
         started: system::nanos(),
         dropped: AtomicU64::new(0),
@@ -144,6 +147,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
     }
     if session.has_own_table.load(Relaxed) {
         session.descriptor.close_if_intact();
+        session.is_given_up.store(true, Relaxed);
     }
     Ok(session)
 }
@@ -181,7 +185,10 @@ extern "C" fn at_exit() {
 
 /// The log is the parent's. The child leaves it alone, and may start its own.
 extern "C" fn in_child() {
-    if let Some(session) = LATEST.get().filter(|session| !session.is_written.load(Acquire)) {
+    if let Some(session) = LATEST.get()
+        && !session.is_written.load(Acquire)
+        && !session.is_given_up.load(Relaxed)
+    {
         session.descriptor.close_if_intact();
     }
     LATEST.set(None);

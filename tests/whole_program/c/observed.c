@@ -41,6 +41,23 @@ int main(int count, char **arguments) {
         }
         free(malloc(10 * MIB));
     }
+    if (strcmp(mode, "share") == 0) {
+        /* Whatever numbers the allocator gave up are now the program's, for the same file. */
+        int own = open(arguments[2], O_RDONLY), status;
+        char is_own[DESCRIPTORS] = {0};
+        for (int number = own + 1; number < DESCRIPTORS; number++) {
+            is_own[number] = fcntl(number, F_GETFD) < 0 && dup2(own, number) == number;
+        }
+        if (fork() == 0) {
+            for (int number = 0; number < DESCRIPTORS; number++) {
+                if (is_own[number] && fcntl(number, F_GETFD) < 0) _exit(1);
+            }
+            _exit(0);
+        }
+        wait(&status);
+        hold_until_input_ends();
+        return own < 0 || status != 0;
+    }
     hold_until_input_ends();
     return 0;
 }
