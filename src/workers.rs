@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 use std::sync::{OnceLock, mpsc};
-use std::{fmt, io, panic, thread};
+use std::{fmt, io, iter, panic, thread};
 
 use crate::os::{self, CpuMask};
 use crate::pool::Thread;
@@ -195,12 +195,22 @@ pub(crate) fn on_own_nodes<J: Send, T: Send>(
 /// Runs `work` here and on up to `helpers` threads, on `node` if they can be. For work that is
 /// shared out as it goes, and so gets done however many of them start.
 pub(crate) fn with_helpers(node: NodeId, helpers: usize, work: &(dyn Fn() + Sync)) {
+    // A starting thread needs the mmap lock for writing, and threads that fault pages in would
+    // keep it waiting for milliseconds. So none works until all have started.
+    let all_started = &OnceLock::new();
+    let (starting, none_starting) = mpsc::channel::<()>();
     thread::scope(|scope| {
-        let help = || {
+        let help = move |starting| {
             let _ = pin_current(node).map(PinGuard::keep);
+            drop(starting);
+            all_started.wait();
             work();
         };
-        let _ = (0..helpers).try_for_each(|_| builder(node).spawn_scoped(scope, help).map(drop));
+        let _ = iter::repeat_n(starting, helpers).try_for_each(|starting| {
+            builder(node).spawn_scoped(scope, move || help(starting)).map(drop)
+        });
+        let _ = none_starting.recv();
+        all_started.get_or_init(|| ());
         work();
     });
 }
