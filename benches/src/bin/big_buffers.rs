@@ -82,11 +82,13 @@ fn compare(state: &ProcessState, pages: Pages, bytes: usize, turns: usize) -> Ou
         None => map_and_touch(bytes, pages),
         Some(threads) => strict_buffer(&builder.clone().threads(threads), bytes),
     };
-    // Not counted: a hypervisor may back each page on first use. Only this refuses a bad size.
+    // Only this refuses a bad size.
     run(Some(2))?;
     let mut samples = CONTENDERS.map(|_| Vec::new());
     for turn in 0..turns {
         for index in (turn..).take(CONTENDERS.len()).map(|it| it % CONTENDERS.len()) {
+            // Not counted: a hypervisor may have taken free pages back, and must back them again.
+            map_and_touch(bytes, Pages::Transparent)?;
             samples[index].push(run(CONTENDERS[index])?);
         }
     }
@@ -119,7 +121,7 @@ fn run() -> Outcome<()> {
         Some(_) => return Err(USAGE.into()),
     };
     let bytes = arguments.next().as_deref().unwrap_or("4G").parse::<ByteSize>()?.get();
-    let turns = arguments.next().map_or(Ok(6), |turns| turns.parse()).or(Err(USAGE))?;
+    let turns = arguments.next().map_or(Ok(15), |turns| turns.parse()).or(Err(USAGE))?;
     if bytes == 0 || turns == 0 || arguments.next().is_some() {
         return Err(USAGE.into());
     }
