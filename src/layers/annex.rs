@@ -58,17 +58,25 @@ impl Annex {
         if shortage(&outcome).is_some() && request.effort >= Effort::Grow {
             outcome = self.grow(request, most, || attempt(Effort::Grow));
         }
-        if let Some(cause) = shortage(&outcome).filter(|_| request.effort == Effort::Reclaim) {
-            if cause.limits_registration() {
-                self.pool.reclaim_among_annexes(thread, request);
-                outcome = self.grow_at_others_cost(thread, request, || attempt(Effort::Grow));
-            } else {
-                outcome = attempt(Effort::Reclaim);
-                // The pool sees only one step of the room, so it may have kept regions in vain.
-                if shortage(&outcome) == Some(Cause::Limit) && self.pool.decommit_idle(thread) > 0 {
-                    outcome = attempt(Effort::Grow);
-                }
+        let lacks = |outcome: &Result<Block, Refusal>, registration: bool| {
+            request.effort == Effort::Reclaim
+                && shortage(outcome).is_some_and(|it| it.limits_registration() == registration)
+        };
+        if lacks(&outcome, false) {
+            outcome = attempt(Effort::Reclaim);
+            // The pool sees only one step of the room, so it may have kept regions in vain.
+            if shortage(&outcome) == Some(Cause::Limit) && self.pool.decommit_idle(thread) > 0 {
+                outcome = attempt(Effort::Grow);
             }
+        }
+        // Its own idle regions go first, or they would pass for a limit that is used up.
+        if lacks(&outcome, true) {
+            self.pool.take_back_cached(thread);
+            outcome = attempt(Effort::Grow);
+        }
+        if lacks(&outcome, true) {
+            self.pool.reclaim_among_annexes(thread, request);
+            outcome = self.grow_at_others_cost(thread, request, || attempt(Effort::Grow));
         }
         outcome.map_err(|refusal| self.name_own_limit(refusal))
     }

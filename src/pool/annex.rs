@@ -81,10 +81,13 @@ impl Pool {
         }
     }
 
-    /// Takes back this annex's cached blocks and its siblings' idle regions, which frees room to
-    /// register without disturbing the host.
-    pub(crate) fn reclaim_among_annexes(&self, thread: &Thread, request: Request) {
+    pub(crate) fn take_back_cached(&self, thread: &Thread) {
         self.empty_caches(thread, Whose::Everyone);
+    }
+
+    /// Takes back the siblings' idle regions, which frees room to register without disturbing the
+    /// host.
+    pub(crate) fn reclaim_among_annexes(&self, thread: &Thread, request: Request) {
         if self.is_past_own_limit(request) {
             return;
         }

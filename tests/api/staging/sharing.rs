@@ -270,3 +270,26 @@ fn two_waiters_of_one_pool_do_not_wait_for_each_other() {
         || older.as_mut().poll(context).is_ready() || newer.as_mut().poll(context).is_ready();
     assert!((0..3).any(|_| is_either_served()), "nobody was served on an empty node");
 }
+
+#[test]
+fn cached_blocks_do_not_pass_for_a_used_up_limit() {
+    let (state, host) = open(steady());
+    let device = Device::with_room(2 * MIB);
+    let limited = beside(&state, host).limit(2 * MIB).build(Arc::clone(&device)).unwrap();
+    let idle = beside(&state, host).build(Arc::clone(&device)).unwrap();
+    idle.reserve(1, MIB).unwrap();
+    drop([(); 2].map(|()| limited.try_acquire(4 * KIB).unwrap()));
+    assert_eq!(limited.try_acquire(2 * MIB).unwrap().len(), 2 * MIB);
+}
+
+#[test]
+fn one_request_takes_back_both_memory_and_room_to_register() {
+    let ((state, host), (other_state, other_host)) =
+        (open(steady().limit(4 * MIB)), open(steady()));
+    let device = Device::with_room(MIB);
+    let idle = beside(&other_state, other_host).build(Arc::clone(&device)).unwrap();
+    idle.reserve(1, MIB).unwrap();
+    drop(Block::new(host, 4 * MIB).unwrap());
+    let pool = beside(&state, host).build(Arc::clone(&device)).unwrap();
+    assert_eq!(pool.try_acquire(MIB).unwrap().len(), MIB);
+}

@@ -87,6 +87,7 @@ fn a_pool_with_a_limit_of_less_than_a_slab_gets_the_room_of_another() {
 fn a_visitor_that_uses_the_nodes_pool_is_not_called_from_within_itself() {
     /// Keeps its records in the node's pool, under a lock.
     struct Bookkeeper {
+        state: Arc<ProcessState>,
         host: NodePool,
         records: Mutex<Vec<Block>>,
         is_armed: AtomicBool,
@@ -99,6 +100,7 @@ fn a_visitor_that_uses_the_nodes_pool_is_not_called_from_within_itself() {
             let mut records = self.records.lock().unwrap();
             if self.is_armed.load(SeqCst) {
                 records.extend(Block::new(self.host, 64));
+                self.state.trim();
             }
             Ok(())
         }
@@ -110,7 +112,9 @@ fn a_visitor_that_uses_the_nodes_pool_is_not_called_from_within_itself() {
     }
     let (state, host) = open(steady().limit(4 * MIB));
     let (records, is_armed, was_nested) = Default::default();
-    let visitor = Arc::new(Bookkeeper { host, records, is_armed, was_nested });
+    let state = Arc::new(state);
+    let visitor =
+        Arc::new(Bookkeeper { state: Arc::clone(&state), host, records, is_armed, was_nested });
     let pool = beside(&state, host).build(Arc::clone(&visitor)).unwrap();
     pool.reserve(1, MIB).unwrap();
     visitor.is_armed.store(true, SeqCst);
