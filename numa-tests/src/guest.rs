@@ -129,6 +129,22 @@ impl Cgroup {
     }
 }
 
+/// Gives the nodes back the free pages that each CPU keeps to itself, so that a test's room does
+/// not depend on what ran before it. They can be an eighth of a node, and `MemFree` leaves them out.
+pub(crate) fn drain_per_cpu_pages() {
+    const SHARE: &str = "/proc/sys/vm/percpu_pagelist_high_fraction";
+    // Each refresh shrinks the lists by an eighth, towards the least size that the share sets.
+    const REFRESHES: usize = 48;
+    // Before Linux 5.14 the lists are small, and have no such setting.
+    if !Path::new(SHARE).exists() {
+        return;
+    }
+    write(Path::new(SHARE), "1000000");
+    (0..REFRESHES).for_each(|_| write(Path::new("/proc/sys/vm/stat_refresh"), "1"));
+    // Back to the kernel's own tuning, which is what users have.
+    write(Path::new(SHARE), "0");
+}
+
 /// Undoes what a test did through this module.
 pub(crate) fn restore() {
     for line in fs::read_to_string(OLD_SETTINGS).unwrap_or_default().lines().rev() {

@@ -86,6 +86,14 @@ pub fn meminfo(node: u32, field: &str) -> usize {
     rest.split_whitespace().next().unwrap().parse::<usize>().unwrap() * 1024
 }
 
+/// The bytes of a node that are free but on some CPU's own list, and so not in `MemFree`.
+pub fn on_per_cpu_lists(node: u32) -> usize {
+    let text = fs::read_to_string("/proc/zoneinfo").unwrap();
+    let zones = text.split("Node ").filter(|zone| zone.starts_with(&format!("{node},")));
+    let counts = zones.flat_map(str::lines).filter_map(|line| line.trim().strip_prefix("count:"));
+    counts.map(|count| count.trim().parse::<usize>().unwrap()).sum::<usize>() * sys::page_size()
+}
+
 /// Every NVMe disk on a PCI bus.
 pub fn disks() -> Vec<Disk> {
     let disk_at = |block: &Path| {

@@ -42,6 +42,7 @@ struct Outcome {
 }
 
 fn run_and_restore(test: &Test) -> Outcome {
+    guest::drain_per_cpu_pages();
     let kills_before = guest::oom_kills();
     let mut outcome = run(test);
     guest::restore();

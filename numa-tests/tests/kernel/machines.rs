@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::guest_only(page_cache_defeats_first_touch, &[TwoNodes]),
         Test::guest_only(one_node_lacks_memory_and_one_lacks_cpus, &[OddNodes]),
+        Test::guest_only(a_test_starts_with_the_free_memory_in_sight, &[TwoNodes, OddNodes]),
         Test::guest_only(seventy_nodes_have_room, &[ManyNodes]),
         Test::guest_only(one_disk_is_on_node_1_and_one_is_unplaced, &[PciDevice]),
     ]
@@ -34,6 +35,14 @@ fn one_node_lacks_memory_and_one_lacks_cpus() {
     assert_eq!(nodes::with_cpus(), [0, 1, 2]);
     assert!(nodes::distance(1, 2) < nodes::distance(1, 0).min(nodes::distance(1, 3)));
     assert!(nodes::distance(2, 3) < nodes::distance(2, 0));
+}
+
+/// The tests that fill a small node count on it.
+fn a_test_starts_with_the_free_memory_in_sight() {
+    for node in nodes::with_memory().split_off(1) {
+        let hidden = nodes::on_per_cpu_lists(node);
+        assert!(hidden < 6 * MIB, "{hidden} bytes of node {node}");
+    }
 }
 
 fn seventy_nodes_have_room() {

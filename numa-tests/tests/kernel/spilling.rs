@@ -51,23 +51,33 @@ fn small_and_large_blocks_spill_at_the_limit() {
     census(&[1000, MIB].map(|bytes| Block::written(pool, bytes).unwrap())).assert_all_on(node);
 }
 
+/// A full node can regain room as the kernel drains its per-CPU lists, so each block is judged by
+/// what was free when it was asked for.
 fn a_full_node_spills_to_the_nearest_with_room() {
     const PIECE: usize = 16 * MIB;
+    const NEAREST_FIRST: [u32; 3] = [2, 3, 0];
+    /// A piece, and 32 MiB for the reserves of the kernel and the pool.
+    const ROOM: usize = PIECE + 32 * MIB;
+    let free = || NEAREST_FIRST.map(|node| nodes::meminfo(node, "MemFree"));
     let state = ProcessState::with_config(spilling()).unwrap();
     let pool = state.pool(2).unwrap();
-    let blocks: Vec<_> =
-        (0..512 * MIB / PIECE).map(|_| Block::written(pool, PIECE).unwrap()).collect();
-
-    let places: Vec<u32> = blocks.iter().map(node_of).collect();
-    let mut order = places.clone();
-    order.dedup();
-    assert_eq!(order, [2, 3, 0], "{places:?}");
+    let (mut blocks, mut places) = (Vec::new(), Vec::new());
+    for _ in 0..512 * MIB / PIECE {
+        let (before, block, after) = (free(), Block::written(pool, PIECE).unwrap(), free());
+        let place = node_of(&block);
+        places.push(place);
+        blocks.push(block);
+        for (rank, &node) in NEAREST_FIRST.iter().enumerate().take_while(|&(_, &it)| it != place) {
+            let free = before[rank].min(after[rank]);
+            assert!(free < ROOM, "passed over node {node} with {free} bytes free: {places:?}");
+        }
+    }
 
     let count = |node| places.iter().filter(|&&place| place == node).count();
     assert!(count(2).min(count(3)) * PIECE >= 160 * MIB, "spilled early: {places:?}");
     assert_eq!(pool.stats().spills_out(), (count(3) + count(0)) as u64);
     assert_eq!(pool.stats().failures(), 0);
-    for node in [2, 3, 0] {
+    for node in NEAREST_FIRST {
         let stats = state.pool(node).unwrap().stats();
         assert_eq!(stats.spills_in(), if node == 2 { 0 } else { count(node) as u64 });
         assert_eq!(stats.live_bytes(), count(node) * PIECE);
