@@ -5,6 +5,7 @@
 
 use std::marker::PhantomData;
 use std::sync::{OnceLock, mpsc};
+use std::time::Instant;
 use std::{fmt, io, iter, panic, thread};
 
 use crate::os::{self, CpuMask};
@@ -120,11 +121,31 @@ impl<T> Worker<T> {
     }
 }
 
-fn builder(node: NodeId) -> thread::Builder {
-    thread::Builder::new().name(format!("node-{node}"))
+/// Where a new thread is pinned.
+#[derive(Clone, Copy)]
+pub(crate) enum Seat {
+    Node(NodeId),
+    Cpu(u32),
 }
 
-pub(crate) fn spawn_failure(error: impl fmt::Display) -> Error {
+impl Seat {
+    fn builder(self) -> thread::Builder {
+        thread::Builder::new().name(match self {
+            Self::Node(node) => format!("node-{node}"),
+            Self::Cpu(cpu) => format!("cpu-{cpu}"),
+        })
+    }
+
+    fn pin_for_good(self) -> Result<(), Error> {
+        let pinned = match self {
+            Self::Node(node) => pin_current(node),
+            Self::Cpu(cpu) => pin_current_to_cpus(&CpuSet::from_iter([cpu])),
+        };
+        pinned.map(PinGuard::keep)
+    }
+}
+
+fn spawn_failure(error: impl fmt::Display) -> Error {
     let remedy = "raise `ulimit -u` or the cgroup's pids.max";
     Error::new(ErrorKind::System, format!("cannot start a worker: {error}; {remedy}"))
 }
@@ -135,15 +156,15 @@ pub fn spawn_on<T: Send + 'static>(
     node: impl Into<NodeId>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<Worker<T>, Error> {
-    let node = node.into();
+    let seat = Seat::Node(node.into());
     let (report, pinned) = mpsc::sync_channel(1);
     let run = move || {
-        let outcome = pin_current(node).map(PinGuard::keep);
+        let outcome = seat.pin_for_good();
         let is_pinned = outcome.is_ok();
         let _ = report.send(outcome);
         is_pinned.then(work)
     };
-    let thread = builder(node).spawn(run).map_err(spawn_failure)?;
+    let thread = seat.builder().spawn(run).map_err(spawn_failure)?;
     pinned.recv().map_err(spawn_failure)?.map(|()| Worker(thread))
 }
 
@@ -170,21 +191,30 @@ pub(crate) fn on_own_nodes<J: Send, T: Send>(
     work: impl Fn(J) -> T + Sync,
 ) -> Result<Vec<T>, Error> {
     let work = &work;
+    together(jobs.map(|(node, job)| (Seat::Node(node), move |_| work(job))))
+}
+
+/// Runs all tasks at once, each on a thread of its own and given the moment at which they were let
+/// go. If one thread cannot be started and pinned, none runs.
+pub(crate) fn together<T: Send>(
+    tasks: impl Iterator<Item = (Seat, impl FnOnce(Instant) -> T + Send)>,
+) -> Result<Vec<T>, Error> {
     thread::scope(|scope| {
         let mut waiting = Vec::new();
-        for (node, job) in jobs {
+        for (seat, task) in tasks {
             let (report, pinned) = mpsc::sync_channel(1);
             // An early return drops the senders, which sends every thread home.
             let (start, started) = mpsc::sync_channel(1);
             let run = move || {
-                let _ = report.send(pin_current(node).map(PinGuard::keep));
-                started.recv().ok().map(|()| work(job))
+                let _ = report.send(seat.pin_for_good());
+                started.recv().ok().map(task)
             };
-            let thread = builder(node).spawn_scoped(scope, run).map_err(spawn_failure)?;
+            let thread = seat.builder().spawn_scoped(scope, run).map_err(spawn_failure)?;
             pinned.recv().map_err(spawn_failure)??;
             waiting.push((start, thread));
         }
-        waiting.iter().for_each(|(start, _)| _ = start.send(()));
+        let now = Instant::now();
+        waiting.iter().for_each(|(start, _)| _ = start.send(now));
         let finish = |(_, thread): (_, thread::ScopedJoinHandle<'_, _>)| {
             thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         };
@@ -197,17 +227,17 @@ pub(crate) fn on_own_nodes<J: Send, T: Send>(
 pub(crate) fn with_helpers(node: NodeId, helpers: usize, work: &(dyn Fn() + Sync)) {
     // A starting thread needs the mmap lock for writing, and threads that fault pages in would
     // keep it waiting for milliseconds. So none works until all have started.
-    let all_started = &OnceLock::new();
+    let (seat, all_started) = (Seat::Node(node), &OnceLock::new());
     let (starting, none_starting) = mpsc::channel::<()>();
     thread::scope(|scope| {
         let help = move |starting| {
-            let _ = pin_current(node).map(PinGuard::keep);
+            let _ = seat.pin_for_good();
             drop(starting);
             all_started.wait();
             work();
         };
         let _ = iter::repeat_n(starting, helpers).try_for_each(|starting| {
-            builder(node).spawn_scoped(scope, move || help(starting)).map(drop)
+            seat.builder().spawn_scoped(scope, move || help(starting)).map(drop)
         });
         let _ = none_starting.recv();
         all_started.get_or_init(|| ());

@@ -161,8 +161,8 @@ impl ProcessState {
     ///
     /// `on_alloc` hooks run in the order added, once a region is placed. If one fails or panics,
     /// the earlier ones are undone and the request fails. `on_free` hooks run in reverse, just
-    /// before the region is released. No lock of the allocator is held meanwhile, and a hook that
-    /// allocates from the same pool gets an error.
+    /// before the region is released. No lock of the allocator is held meanwhile. A hook that
+    /// allocates from the same pool gets an error, and one that trims it has `on_free` run inside it.
     ///
     /// Fails with [`ErrorKind::TooLate`] after the first allocation. The regions of a
     /// [staging pool](crate::staging) are seen only by its own visitor.

@@ -3,14 +3,12 @@
 //! All threads share one series of windows on the clock and never stop between them. So a sample
 //! is work that really overlapped, and a slow machine does less work instead of taking longer.
 
-use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
-use std::{panic, thread};
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::vocabulary::{CpuSet, Error};
-use crate::workers::{self, PinGuard, spawn_failure};
+use crate::vocabulary::Error;
+use crate::workers::{self, Seat};
 
 /// One window of warm-up, then a window for each sample.
 #[derive(Clone, Copy, Debug)]
@@ -75,32 +73,11 @@ pub(super) fn on_cpu<T: Send>(cpu: u32, work: impl FnOnce() -> T + Send) -> Resu
 /// A task for [`on_cpus`] that may differ in type from the others.
 pub(super) type Task<'a, T> = Box<dyn FnOnce(Instant) -> T + Send + 'a>;
 
-/// Runs all tasks at once, each on its CPU and given the moment at which they were let go. If one
-/// thread cannot be started and pinned, none runs.
+/// As [`workers::together`], with each task on its CPU.
 pub(super) fn on_cpus<T: Send>(
     tasks: impl IntoIterator<Item = (u32, impl FnOnce(Instant) -> T + Send)>,
 ) -> Result<Vec<T>, Error> {
-    // Set once all are pinned; to `None` if one could not be.
-    let start: &OnceLock<Option<Instant>> = &OnceLock::new();
-    thread::scope(|scope| {
-        let spawn = |(cpu, task)| {
-            let (report, pinned) = mpsc::sync_channel(1);
-            let run = move || {
-                let cpus = CpuSet::from_iter([cpu]);
-                let _ = report.send(workers::pin_current_to_cpus(&cpus).map(PinGuard::keep));
-                start.wait().map(task)
-            };
-            let builder = thread::Builder::new().name(format!("traffic-{cpu}"));
-            let thread = builder.spawn_scoped(scope, run).map_err(spawn_failure)?;
-            pinned.recv().map_err(spawn_failure)?.map(|()| thread)
-        };
-        let threads: Result<Vec<_>, Error> = tasks.into_iter().map(spawn).collect();
-        start.get_or_init(|| threads.is_ok().then(Instant::now));
-        let finish = |thread: thread::ScopedJoinHandle<'_, _>| {
-            thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
-        };
-        Ok(threads?.into_iter().filter_map(finish).collect())
-    })
+    workers::together(tasks.into_iter().map(|(cpu, task)| (Seat::Cpu(cpu), task)))
 }
 
 pub(super) fn repeat(
@@ -131,6 +108,8 @@ fn cpu_time() -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use std::thread;
+
     use super::*;
     use crate::os;
     use crate::traffic::Figure;
