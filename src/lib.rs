@@ -40,8 +40,8 @@ pub use adapters::{NodeGuard, NumaAlloc};
 #[cfg(feature = "allocator-api2")]
 pub use allocator_api2;
 pub use buffers::{
-    Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, Pages, Part, Partitioned, Placement,
-    Replicated, staging,
+    Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, NodePart, Pages, Partitioned,
+    Placement, Replicated, staging,
 };
 pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
 pub use layers::{MemoryLog, Step, StepGuard, Tensor};

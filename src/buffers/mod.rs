@@ -24,7 +24,7 @@ pub use backing::{Backing, Pages};
 pub use big::BigBuffer;
 pub use builder::BigBufferBuilder;
 pub use interleaved::Interleaved;
-pub use partitioned::{Part, Partitioned};
+pub use partitioned::{NodePart, Partitioned};
 pub use placement::Placement;
 pub use replicated::Replicated;
 pub use typed::Buffer;

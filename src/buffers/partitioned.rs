@@ -34,7 +34,7 @@ pub struct Partitioned<T> {
 act_as_slice!(Partitioned);
 
 /// Elements of a [`Partitioned`] slice that are all on one node.
-pub struct Part<'a, T> {
+pub struct NodePart<'a, T> {
     node: NodeId,
     start: usize,
     elements: &'a mut [T],
@@ -48,13 +48,13 @@ impl<T> Partitioned<T> {
     }
 
     /// All parts at once, for workers of your own.
-    pub fn parts_mut(&mut self) -> impl ExactSizeIterator<Item = Part<'_, T>> {
+    pub fn parts_mut(&mut self) -> impl ExactSizeIterator<Item = NodePart<'_, T>> {
         let parts: Vec<_> = self.parts().collect();
         let mut rest = self.elements.first_mut();
         parts.into_iter().map(move |(node, range)| {
             let elements;
             (elements, rest) = std::mem::take(&mut rest).split_at_mut(range.len());
-            Part { node, start: range.start, elements }
+            NodePart { node, start: range.start, elements }
         })
     }
 
@@ -65,7 +65,7 @@ impl<T> Partitioned<T> {
     /// If any thread cannot be pinned, `work` runs on none. A panic in it is passed on.
     pub fn for_each_part<R: Send>(
         &mut self,
-        work: impl Fn(Part<'_, T>) -> R + Sync,
+        work: impl Fn(NodePart<'_, T>) -> R + Sync,
     ) -> Result<Vec<R>, Error>
     where
         T: Send,
@@ -78,17 +78,17 @@ impl<T> Partitioned<T> {
     /// its node. No chunk is empty.
     pub fn for_each_chunk<R: Send>(
         &mut self,
-        work: impl Fn(Part<'_, T>) -> R + Sync,
+        work: impl Fn(NodePart<'_, T>) -> R + Sync,
     ) -> Result<Vec<R>, Error>
     where
         T: Send,
     {
         let mut jobs = Vec::new();
-        for Part { node, start, elements } in self.parts_mut() {
+        for NodePart { node, start, elements } in self.parts_mut() {
             let place = workplace(node)?;
             let len = elements.len().div_ceil(place.allowed_cpus().len()).max(1);
             jobs.extend(elements.chunks_mut(len).enumerate().map(|(index, elements)| {
-                (place.id(), Part { node, start: start + index * len, elements })
+                (place.id(), NodePart { node, start: start + index * len, elements })
             }));
         }
         workers::on_own_nodes(jobs.into_iter(), work)
@@ -108,7 +108,7 @@ fn workplace(memory: NodeId) -> Result<&'static Node, Error> {
     machine.require_cpus(machine.worker_nodes().iter().min_by_key(cost).unwrap_or(memory))
 }
 
-impl<'a, T> Part<'a, T> {
+impl<'a, T> NodePart<'a, T> {
     /// The node that the elements are on.
     pub fn node(&self) -> NodeId {
         self.node
@@ -125,7 +125,7 @@ impl<'a, T> Part<'a, T> {
     }
 }
 
-impl<T> Deref for Part<'_, T> {
+impl<T> Deref for NodePart<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
@@ -133,14 +133,14 @@ impl<T> Deref for Part<'_, T> {
     }
 }
 
-impl<T> DerefMut for Part<'_, T> {
+impl<T> DerefMut for NodePart<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
         self.elements
     }
 }
 
-impl<T> fmt::Debug for Part<'_, T> {
+impl<T> fmt::Debug for NodePart<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Part").field("node", &self.node).field("range", &self.range()).finish()
+        f.debug_struct("NodePart").field("node", &self.node).field("range", &self.range()).finish()
     }
 }

@@ -5,7 +5,7 @@ use crate::vocabulary::NodeId;
 
 /// One node's CPUs against one node's memory.
 #[derive(Clone, Debug)]
-pub struct Cell {
+pub struct MatrixCell {
     pub(super) cpu_node: NodeId,
     pub(super) memory_node: NodeId,
     pub(super) threads: usize,
@@ -16,7 +16,7 @@ pub struct Cell {
     pub(super) sizes: Vec<SizePoint>,
 }
 
-impl Cell {
+impl MatrixCell {
     pub(super) fn new(cpu_node: NodeId, memory_node: NodeId, threads: usize) -> Self {
         Self {
             cpu_node,

@@ -35,7 +35,7 @@ mod sizes;
 mod streams;
 
 pub use bench::{Bench, Progress};
-pub use cell::Cell;
+pub use cell::MatrixCell;
 pub use figure::{Figure, Stores};
 pub use loaded::LoadPoint;
 pub use measurement::{Measurement, Metric};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::figure::NOISY_SPREAD_PERCENT;
 use super::plan::Plan;
-use super::{Cell, Measurement, Metric};
+use super::{MatrixCell, Measurement, Metric};
 use crate::observe::ProcessLimit;
 use crate::vocabulary::{ByteSize, Error, NodeId, NodeSet};
 
@@ -53,11 +53,11 @@ fn on_nodes(name: &'static str, nodes: NodeSet, say: impl Fn(&str) -> String) ->
 }
 
 pub(super) fn about(
-    cells: &[&Cell],
+    cells: &[&MatrixCell],
     plan: &Plan,
     cache_of: impl Fn(NodeId) -> Option<usize>,
 ) -> Vec<Note> {
-    let nodes_where = |is_so: &dyn Fn(&Cell) -> bool| {
+    let nodes_where = |is_so: &dyn Fn(&MatrixCell) -> bool| {
         cells.iter().filter(|cell| is_so(cell)).map(|cell| cell.memory_node).collect()
     };
     let misplaced = nodes_where(&|cell| cell.percent_on_node.is_some_and(|it| it < 100.0));
@@ -109,7 +109,7 @@ pub(super) fn about_plan(plan: &Plan) -> impl Iterator<Item = Note> {
 }
 
 /// A steady rival for the CPUs lowers every sample alike, so the spread would not show it.
-fn busy(cells: &[&Cell]) -> Option<Note> {
+fn busy(cells: &[&MatrixCell]) -> Option<Note> {
     let shares = cells.iter().flat_map(|cell| cell.every_figure()).map(|figure| figure.cpu_share);
     let least = shares.reduce(f64::min).filter(|&least| least < LEAST_CPU_SHARE)?;
     let message = format!(
@@ -120,7 +120,7 @@ fn busy(cells: &[&Cell]) -> Option<Note> {
     Some(Note { name: "busy", message })
 }
 
-fn noisy(cells: &[&Cell]) -> Option<Note> {
+fn noisy(cells: &[&MatrixCell]) -> Option<Note> {
     let figures = || cells.iter().flat_map(|cell| cell.every_figure());
     let (noisy, all) = (figures().filter(|it| it.is_noisy()).count(), figures().count());
     let message = format!(
@@ -138,22 +138,22 @@ mod tests {
     use crate::traffic::{Bench, Figure};
     use crate::vocabulary::MIB;
 
-    fn cell(mebibytes: usize, percent: f64, rates: [f64; 3], cpu_share: f64) -> Cell {
+    fn cell(mebibytes: usize, percent: f64, rates: [f64; 3], cpu_share: f64) -> MatrixCell {
         let figure = Figure::gigabytes_per_second(&Samples {
             rates: rates.into(),
             cpu_share,
             stalled: false,
         });
-        Cell {
+        MatrixCell {
             buffer_bytes: mebibytes * MIB,
             percent_on_node: Some(percent),
             figures: vec![(Metric::Read, figure)],
-            ..Cell::new(NodeId::new(0), NodeId::new(1), 1)
+            ..MatrixCell::new(NodeId::new(0), NodeId::new(1), 1)
         }
     }
 
     /// For a plan of 256 MiB, and a cache of 32 MiB.
-    fn names(cell: Cell, is_emulated: bool) -> Vec<&'static str> {
+    fn names(cell: MatrixCell, is_emulated: bool) -> Vec<&'static str> {
         let mut plan =
             Plan::new(&Bench::new().size(256 * MIB), &Topology::detect().unwrap()).unwrap();
         plan.is_emulated = is_emulated;

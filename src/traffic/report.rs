@@ -1,13 +1,13 @@
 //! The results of a run.
 
-use super::{Cell, Figure, Metric, Note};
+use super::{Figure, MatrixCell, Metric, Note};
 use crate::vocabulary::NodeId;
 
 /// What a [`Bench`](super::Bench) found.
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub(super) cells: Vec<Cell>,
-    pub(super) together: Vec<Cell>,
+    pub(super) cells: Vec<MatrixCell>,
+    pub(super) together: Vec<MatrixCell>,
     pub(super) totals: Vec<(Metric, Figure)>,
     pub(super) notes: Vec<Note>,
     pub(super) instructions: &'static str,
@@ -16,7 +16,7 @@ pub struct Report {
 impl Report {
     /// In order of CPU node, then of memory node. There is at least one, unless
     /// [`Bench::only`](super::Bench::only) left nothing to measure a pair at a time.
-    pub fn cells(&self) -> &[Cell] {
+    pub fn cells(&self) -> &[MatrixCell] {
         &self.cells
     }
 
@@ -25,15 +25,15 @@ impl Report {
         &self,
         cpu_node: impl Into<NodeId>,
         memory_node: impl Into<NodeId>,
-    ) -> Option<&Cell> {
+    ) -> Option<&MatrixCell> {
         let wanted = (cpu_node.into(), memory_node.into());
-        let pair = |cell: &Cell| (cell.cpu_node, cell.memory_node);
+        let pair = |cell: &MatrixCell| (cell.cpu_node, cell.memory_node);
         Some(&self.cells[self.cells.binary_search_by_key(&wanted, pair).ok()?])
     }
 
     /// Each node's bandwidths to its nearest memory while all nodes ran at once, in order of CPU
     /// node.
-    pub fn together(&self) -> &[Cell] {
+    pub fn together(&self) -> &[MatrixCell] {
         &self.together
     }
 

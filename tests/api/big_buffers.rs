@@ -172,7 +172,7 @@ fn workers_get_each_element_once_and_a_panic_is_passed_on() {
     let state = ProcessState::new().unwrap();
     for len in [0, 1, 100_003] {
         let mut buffer = BigBufferBuilder::new(&state).partitioned::<[u32; 3]>(len).unwrap();
-        let number = |mut part: numapool::Part<'_, [u32; 3]>| {
+        let number = |mut part: numapool::NodePart<'_, [u32; 3]>| {
             part.range().zip(part.iter_mut()).for_each(|(index, it)| it[2] += index as u32);
             part.len()
         };

@@ -1,6 +1,6 @@
 //! A report as rows and columns of shaded figures.
 
-use numapool::traffic::{Cell, Figure, Report};
+use numapool::traffic::{Figure, MatrixCell, Report};
 use numapool::{NodeId, NodeSet};
 
 use super::columns::{self, Column};
@@ -41,11 +41,15 @@ pub(super) struct Grid<'a> {
 impl<'a> Grid<'a> {
     pub(super) fn new(report: &'a Report) -> Self {
         let has_figure =
-            |cell: &&Cell| columns::ALL.iter().any(|it| cell.figure(it.metric).is_some());
-        let side = |node: fn(&Cell) -> NodeId| {
+            |cell: &&MatrixCell| columns::ALL.iter().any(|it| cell.figure(it.metric).is_some());
+        let side = |node: fn(&MatrixCell) -> NodeId| {
             report.cells().iter().filter(has_figure).map(node).collect::<NodeSet>().iter().collect()
         };
-        Self { report, cpu_nodes: side(Cell::cpu_node), memory_nodes: side(Cell::memory_node) }
+        Self {
+            report,
+            cpu_nodes: side(MatrixCell::cpu_node),
+            memory_nodes: side(MatrixCell::memory_node),
+        }
     }
 
     /// Those of `columns` that have any figure.
@@ -58,7 +62,7 @@ impl<'a> Grid<'a> {
     /// The memory nodes that have any figure for `column`.
     pub(super) fn memory_nodes_of(&self, column: Column) -> Vec<NodeId> {
         let cells = self.report.cells().iter().filter(|it| it.figure(column.metric).is_some());
-        cells.map(Cell::memory_node).collect::<NodeSet>().iter().collect()
+        cells.map(MatrixCell::memory_node).collect::<NodeSet>().iter().collect()
     }
 
     /// Whether a row has several figures to compare.

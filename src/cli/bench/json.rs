@@ -1,6 +1,6 @@
 //! The results, for programs.
 
-use numapool::traffic::{Cell, Figure, LoadPoint, Metric, Note, Report, SizePoint, Stores};
+use numapool::traffic::{Figure, LoadPoint, MatrixCell, Metric, Note, Report, SizePoint, Stores};
 use serde_json::{Value, json};
 
 use super::columns::{self, Column};
@@ -31,7 +31,7 @@ fn with_columns(object: Value, columns: &[Column], of: impl Fn(Metric) -> Option
     object
 }
 
-fn cell(cell: &Cell, columns: &[Column]) -> Value {
+fn cell(cell: &MatrixCell, columns: &[Column]) -> Value {
     let facts = json!({
         "cpu_node": cell.cpu_node().get(),
         "memory_node": cell.memory_node().get(),
@@ -56,7 +56,7 @@ fn size_point(point: &SizePoint) -> Value {
 }
 
 pub(super) fn report(report: &Report) -> Value {
-    let pair = |it: &Cell| {
+    let pair = |it: &MatrixCell| {
         let mut object = cell(it, columns::ALL);
         object["loaded"] = it.loaded().iter().map(load_point).collect();
         object["sizes"] = it.sizes().iter().map(size_point).collect();

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use numapool::ByteSize;
-use numapool::traffic::{self, Figure, LoadPoint, Report};
+use numapool::traffic::{Figure, LoadPoint, MatrixCell, Metric, Report};
 
 use super::columns::{self, Column};
 use super::grid::{Grid, SHADE_MEANING, SHADES};
@@ -108,7 +108,7 @@ fn together(report: &Report) -> String {
         return String::new();
     }
     let mut table = pairs_table(columns::BANDWIDTHS);
-    let mut add = |labels, of: &dyn Fn(traffic::Metric) -> Option<Figure>| {
+    let mut add = |labels, of: &dyn Fn(Metric) -> Option<Figure>| {
         let figure = |column: &Column| of(column.metric).map(|it| (it, median(it)));
         add_rows(&mut table, labels, &columns::BANDWIDTHS.iter().map(figure).collect::<Vec<_>>());
     };
@@ -121,7 +121,7 @@ fn together(report: &Report) -> String {
     titled(words::TOGETHER, table)
 }
 
-fn loaded(cell: &traffic::Cell) -> String {
+fn loaded(cell: &MatrixCell) -> String {
     if cell.loaded().is_empty() {
         return String::new();
     }
@@ -134,7 +134,7 @@ fn loaded(cell: &traffic::Cell) -> String {
     titled(&format!("{}: {}", words::LOADED, words::pair(cell)), table)
 }
 
-fn sizes(cell: &traffic::Cell) -> String {
+fn sizes(cell: &MatrixCell) -> String {
     let medians = cell.sizes().iter().map(|point| point.latency().median());
     let Some((least, most)) = medians.clone().reduce(f64::min).zip(medians.reduce(f64::max)) else {
         return String::new();

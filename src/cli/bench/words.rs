@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use numapool::ByteSize;
-use numapool::traffic::{Cell, Figure, Note, Report, Stores};
+use numapool::traffic::{Figure, MatrixCell, Note, Report, Stores};
 
 use super::columns;
 use crate::present;
@@ -49,7 +49,7 @@ pub(super) fn spread(figure: Figure) -> String {
     }
 }
 
-pub(super) fn pair(cell: &Cell) -> String {
+pub(super) fn pair(cell: &MatrixCell) -> String {
     format!("node {}'s CPUs to node {}'s memory", cell.cpu_node(), cell.memory_node())
 }
 
@@ -65,14 +65,14 @@ fn range<T: Ord + Display>(values: impl Iterator<Item = T> + Clone) -> Option<St
 
 pub(super) fn summary(report: &Report) -> String {
     let cells = report.cells().iter().chain(report.together());
-    let placed = match cells.clone().filter_map(Cell::percent_on_node).reduce(f64::min) {
+    let placed = match cells.clone().filter_map(MatrixCell::percent_on_node).reduce(f64::min) {
         None if cells.clone().next().is_none() => return "Nothing could be measured.".to_owned(),
         None => "placement unknown".to_owned(),
         Some(100.0) => "every page on its node".to_owned(),
         Some(least) => format!("as little as {} on its node", present::percent(least)),
     };
     let with_buffers = cells.filter(|cell| cell.buffer_bytes() > 0);
-    let threads = range(with_buffers.clone().map(Cell::threads));
+    let threads = range(with_buffers.clone().map(MatrixCell::threads));
     match threads.zip(range(with_buffers.map(|cell| ByteSize::new(cell.buffer_bytes())))) {
         Some((threads, size)) => {
             let noun = if threads == "1" { "thread" } else { "threads" };

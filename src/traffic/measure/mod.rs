@@ -10,7 +10,7 @@ use super::effort::Schedules;
 use super::kernels::{Block, Kernels};
 use super::notes::{self, Note};
 use super::plan::Plan;
-use super::{Cell, Figure, Measurement, Metric, Progress, Report};
+use super::{Figure, MatrixCell, Measurement, Metric, Progress, Report};
 use crate::buffers::Buffer;
 use crate::observe::ProcessLimit;
 use crate::registry::ProcessState;
@@ -24,8 +24,8 @@ struct Run<'a> {
     kernels: Kernels,
     schedules: Schedules,
     step: &'a mut dyn FnMut(Measurement, NodeId),
-    cells: BTreeMap<(NodeId, NodeId), Cell>,
-    together: Vec<Cell>,
+    cells: BTreeMap<(NodeId, NodeId), MatrixCell>,
+    together: Vec<MatrixCell>,
     totals: Vec<(Metric, Figure)>,
     /// Why each skipped node had no memory to give.
     refused: BTreeMap<NodeId, Error>,
@@ -104,8 +104,8 @@ impl Run<'_> {
             let crew = plan.crews.iter().find(|crew| crew.node == cell.cpu_node);
             cell.buffer_bytes > 0 || crew.is_some_and(|crew| !plan.uses_buffer(crew, *node))
         });
-        let cells: Vec<Cell> = self.cells.into_values().collect();
-        let every: Vec<&Cell> = cells.iter().chain(&self.together).collect();
+        let cells: Vec<MatrixCell> = self.cells.into_values().collect();
+        let every: Vec<&MatrixCell> = cells.iter().chain(&self.together).collect();
         if every.is_empty()
             && let Some((_, error)) = self.refused.pop_first()
         {

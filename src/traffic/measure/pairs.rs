@@ -8,12 +8,14 @@ use crate::traffic::effort::Schedules;
 use crate::traffic::kernels::Block;
 use crate::traffic::sampler::sample;
 use crate::traffic::streams::PATTERN;
-use crate::traffic::{Cell, Figure, Measurement, Metric, bounce, buffer, frees, loaded, sizes};
+use crate::traffic::{
+    Figure, MatrixCell, Measurement, Metric, bounce, buffer, frees, loaded, sizes,
+};
 use crate::vocabulary::{Error, NodeId};
 
 impl Run<'_> {
-    fn cell(&mut self, crew: &Crew, node: NodeId) -> &mut Cell {
-        let new = || Cell::new(crew.node, node, crew.cpus.len());
+    fn cell(&mut self, crew: &Crew, node: NodeId) -> &mut MatrixCell {
+        let new = || MatrixCell::new(crew.node, node, crew.cpus.len());
         self.cells.entry((crew.node, node)).or_insert_with(new)
     }
 

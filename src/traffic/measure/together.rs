@@ -2,7 +2,7 @@
 
 use super::{Buffers, Run};
 use crate::traffic::streams::PATTERN;
-use crate::traffic::{Cell, Measurement, Metric, buffer};
+use crate::traffic::{MatrixCell, Measurement, Metric, buffer};
 use crate::vocabulary::{Error, NodeId};
 
 impl Run<'_> {
@@ -17,11 +17,11 @@ impl Run<'_> {
                 self.unless_refused(pool.node(), outcome.map_err(Error::from))?
             {
                 self.kernels.write(&mut blocks, PATTERN);
-                self.together.push(Cell::new(crew.node, crew.nearest, crew.cpus.len()));
+                self.together.push(MatrixCell::new(crew.node, crew.nearest, crew.cpus.len()));
                 held.push((crew, blocks));
             }
         }
-        let Some(first) = self.together.first().map(Cell::memory_node) else {
+        let Some(first) = self.together.first().map(MatrixCell::memory_node) else {
             return Ok(Buffers::new());
         };
         let mut crews: Vec<_> = held.iter_mut().map(|(crew, it)| (*crew, &mut it[..])).collect();

@@ -7,7 +7,7 @@ use numa_tests::Machine::{ManyNodes, OddNodes, TwoNodes};
 use numa_tests::pages::{assert_on, range_of};
 use numa_tests::{Child, Exit, MIB, Test, nodes, sys};
 use numapool::{
-    BigBufferBuilder, Buffer, Cause, ErrorKind, Pages, Part, Policy, PoolConfig, ProcessState,
+    BigBufferBuilder, Buffer, Cause, ErrorKind, NodePart, Pages, Policy, PoolConfig, ProcessState,
     WhenFull,
 };
 
@@ -103,7 +103,7 @@ fn threads_find_the_nearest_copy_and_part() {
 }
 
 /// The part's node, and the CPUs of the thread that got it.
-fn judge<T>(part: Part<'_, T>) -> (u32, Vec<u32>) {
+fn judge<T>(part: NodePart<'_, T>) -> (u32, Vec<u32>) {
     assert_on(part.node().get(), &part);
     (part.node().get(), sys::affinity())
 }

@@ -1,7 +1,7 @@
 //! Latency as a line.
 
 use numapool::ByteSize;
-use numapool::traffic::{Cell, Figure};
+use numapool::traffic::{Figure, MatrixCell};
 
 use super::Panel;
 use crate::bench::words;
@@ -55,7 +55,7 @@ fn hint(at: impl std::fmt::Display, latency: Figure) -> String {
     format!("{at}: {} ns, spread {}", words::median(latency), words::spread(latency))
 }
 
-fn chart(title: &str, cell: &Cell, [across, up]: [Axis; 2], points: &[Point]) -> Panel {
+fn chart(title: &str, cell: &MatrixCell, [across, up]: [Axis; 2], points: &[Point]) -> Panel {
     let mut panel = Panel::new(WIDTH, HEIGHT);
     panel.text([0, 14], "heading", title);
     panel.text([0, 30], "small", &words::pair(cell));
@@ -83,7 +83,7 @@ fn chart(title: &str, cell: &Cell, [across, up]: [Axis; 2], points: &[Point]) ->
     panel
 }
 
-pub(super) fn sizes(cell: &Cell) -> Option<Panel> {
+pub(super) fn sizes(cell: &MatrixCell) -> Option<Panel> {
     cell.sizes().first()?;
     let points = cell.sizes().iter().map(|it| Point {
         x: (it.bytes() as f64).log2(),
@@ -97,7 +97,7 @@ pub(super) fn sizes(cell: &Cell) -> Option<Panel> {
     Some(chart(words::SIZES, cell, [across, up], &points))
 }
 
-pub(super) fn loaded(cell: &Cell) -> Option<Panel> {
+pub(super) fn loaded(cell: &MatrixCell) -> Option<Panel> {
     let points = cell.loaded().iter().map(|it| {
         let load = it.load().map_or(0.0, |load| load.median());
         Point {
