@@ -43,6 +43,11 @@ pub fn set_huge_pages(on: bool) {
     set("/sys/kernel/mm/transparent_hugepage/enabled", if on { "always" } else { "never" });
 }
 
+/// Turns automatic NUMA balancing on or off. Every test starts with it off.
+pub fn set_balancing(on: bool) {
+    set("/proc/sys/kernel/numa_balancing", if on { "1" } else { "0" });
+}
+
 /// Sets aside `count` hugetlb pages of 2 MiB on `node`.
 pub fn set_hugetlb_pages(node: u32, count: usize) {
     let path =

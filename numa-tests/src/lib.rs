@@ -14,6 +14,7 @@
 //! numa_tests::main(vec![Test::harmless(first_touch_is_local, &[TwoNodes])]);
 //! ```
 
+pub mod balancer;
 mod child;
 mod host_file;
 mod machine;

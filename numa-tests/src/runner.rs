@@ -43,6 +43,8 @@ struct Outcome {
 
 fn run_and_restore(test: &Test) -> Outcome {
     guest::drain_per_cpu_pages();
+    // It starts after a second on the CPU, so what it moved would depend on the host's speed.
+    guest::set_balancing(false);
     let kills_before = guest::oom_kills();
     let mut outcome = run(test);
     guest::restore();

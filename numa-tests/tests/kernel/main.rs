@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+mod balancing;
 mod big_buffers;
 #[allow(unsafe_code)]
 mod block;
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
     let modules = [
         machines::tests,
         placement::tests,
+        balancing::tests,
         visitors::tests,
         workers::tests,
         odd_nodes::tests,

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use numa_tests::guest::{self, PageCache};
-use numa_tests::{MIB, Machine, Test, sys};
+use numa_tests::{MIB, Machine, Test, balancer, sys};
 
 use crate::heap::{Heap, written};
 use crate::launch::Plan;
@@ -38,8 +38,6 @@ pub fn plans() -> Vec<Plan> {
         }
     }));
     plans.push(plan!(all_three).under("mbind_denied", |launcher| {
-        // Only a policy on the range would keep the balancer from moving pages to their writer.
-        guest::set("/proc/sys/kernel/numa_balancing", "0");
         // Docker denies move_pages too, but that is the judge here.
         sys::deny_calls(
             &[libc::SYS_mbind, libc::SYS_set_mempolicy, libc::SYS_get_mempolicy],
@@ -47,6 +45,10 @@ pub fn plans() -> Vec<Plan> {
         );
         launcher.start(&[]);
         launcher.start(&["NUMAPOOL_POLICY=strict"]);
+    }));
+    plans.push(plan!(the_balancer_moves_nothing).under("balancing", |launcher| {
+        guest::set_balancing(true);
+        launcher.start(&[]);
     }));
     plans.push(
         plan!(a_full_node_spills)
@@ -107,6 +109,12 @@ fn all_three(heap: Heap) {
     after_swapped_frees(heap);
     when_the_other_node_writes_first(heap);
     after_other_threads_exit(heap);
+}
+
+fn the_balancer_moves_nothing(heap: Heap) {
+    let mut blocks = sys::run_on_node(1, || heap.mixture(BYTES));
+    balancer::draw_pages(1, 0, || blocks.iter_mut().for_each(|it| it.touch(it.addresses())));
+    written(&mut blocks).assert_all_on(1);
 }
 
 /// Node 1 has 256 MiB.

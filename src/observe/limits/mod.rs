@@ -30,8 +30,11 @@ impl ProcessLimit {
     /// The limits on the calling process. A setting that cannot be read is left out.
     pub fn detect() -> Result<Vec<Self>, Error> {
         let (kernel, topology) = (&Linux, Topology::detect()?);
+        let unbound = try_binding().err().and_then(binding);
+        let unsettled = unbound.as_ref().and_then(|_| balancing(kernel));
         let limits = [
-            try_binding().err().and_then(binding),
+            unbound,
+            unsettled,
             os::page_nodes(&[0], &mut [0]).err().and_then(page_query),
             cpuset(kernel, &topology),
             cpu_mask(&topology),
@@ -45,8 +48,9 @@ impl ProcessLimit {
         Ok(limits.into_iter().flatten().collect())
     }
 
-    /// A fixed word for programs to match on: `mbind`, `move-pages`, `cpuset`, `cpu-mask`,
-    /// `numactl`, `cgroup`, `address-space`, `overcommit`, `huge-pages` or `memlock`. More may come.
+    /// A fixed word for programs to match on: `mbind`, `numa-balancing`, `move-pages`, `cpuset`,
+    /// `cpu-mask`, `numactl`, `cgroup`, `address-space`, `overcommit`, `huge-pages` or `memlock`.
+    /// More may come.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -95,6 +99,17 @@ fn binding(errno: Errno) -> Option<ProcessLimit> {
          another node if page cache fills theirs"
     );
     limit("mbind", effect, remedy)
+}
+
+/// It leaves alone the ranges that `mbind` has given a policy.
+fn balancing(kernel: &dyn Kernel) -> Option<ProcessLimit> {
+    let mode = text::read_number(kernel, c"/proc/sys/kernel/numa_balancing").ok()??;
+    if mode == 0 || nodes::with_memory(kernel).ok()?.iter().count() < 2 {
+        return None;
+    }
+    let effect = "automatic NUMA balancing is on, and moves first-touch pages to whichever node \
+                  uses them";
+    limit("numa-balancing", effect, "allow mbind, or set kernel.numa_balancing to 0 on the host")
 }
 
 fn page_query(errno: Errno) -> Option<ProcessLimit> {

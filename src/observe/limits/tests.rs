@@ -28,6 +28,19 @@ fn a_denied_call_and_a_missing_one_have_different_remedies() {
 }
 
 #[test]
+fn balancing_is_a_limit_only_if_it_is_on_and_has_a_node_to_move_pages_to() {
+    const MODE: &str = "/proc/sys/kernel/numa_balancing";
+    let kernel = machine();
+    assert_eq!(balancing(kernel), None);
+    kernel.set_file(MODE, "0\n");
+    assert_eq!(balancing(kernel), None);
+    kernel.set_file(MODE, "1\n");
+    assert_says(balancing(kernel), "numa-balancing", "first-touch", "kernel.numa_balancing");
+    kernel.set_nodes(&[(0, "0", 256 * MIB)]);
+    assert_eq!(balancing(kernel), None);
+}
+
+#[test]
 fn a_cpuset_is_a_limit_only_if_it_bars_a_node_with_memory() {
     let kernel = machine();
     let topology = Topology::read(kernel).unwrap();
