@@ -62,17 +62,17 @@ impl Annex {
             request.effort == Effort::Reclaim
                 && shortage(outcome).is_some_and(|it| it.limits_registration() == registration)
         };
+        // Its own idle regions go first, or they would pass for a limit that is used up.
+        if lacks(&outcome, true) {
+            self.pool.take_back_cached(thread);
+            outcome = attempt(Effort::Grow);
+        }
         if lacks(&outcome, false) {
             outcome = attempt(Effort::Reclaim);
             // The pool sees only one step of the room, so it may have kept regions in vain.
             if shortage(&outcome) == Some(Cause::Limit) && self.pool.decommit_idle(thread) > 0 {
                 outcome = attempt(Effort::Grow);
             }
-        }
-        // Its own idle regions go first, or they would pass for a limit that is used up.
-        if lacks(&outcome, true) {
-            self.pool.take_back_cached(thread);
-            outcome = attempt(Effort::Grow);
         }
         if lacks(&outcome, true) {
             self.pool.reclaim_among_annexes(thread, request);

@@ -293,3 +293,12 @@ fn one_request_takes_back_both_memory_and_room_to_register() {
     let pool = beside(&state, host).build(Arc::clone(&device)).unwrap();
     assert_eq!(pool.try_acquire(MIB).unwrap().len(), MIB);
 }
+
+#[test]
+fn a_request_that_gets_under_its_own_limit_still_takes_back_memory() {
+    let (state, host) = open(steady().limit(4 * MIB));
+    let pool = beside(&state, host).limit(2 * MIB).build(()).unwrap();
+    drop([(); 2].map(|()| pool.try_acquire(4 * KIB).unwrap()));
+    drop(Block::new(host, 3 * MIB).unwrap());
+    assert_eq!(pool.try_acquire(2 * MIB).unwrap().len(), 2 * MIB);
+}
