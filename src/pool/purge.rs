@@ -73,6 +73,10 @@ fn forget_inner_records(span: &Span) {
 impl Pool {
     /// Decommits free spans, and returns how many bytes.
     pub(super) fn purge(&self, thread: &Thread, purge: Purge) -> usize {
+        // An annex's visitor is never called from within itself.
+        if self.is_annex() && thread.is_calling_out(self) {
+            return 0;
+        }
         // Asking about visitors fixes their list, which an unused pool must not do.
         if self.heap.lock().warm.bytes() == 0 {
             return 0;
@@ -104,6 +108,11 @@ impl Pool {
         }
         self.review_medium_budget();
         self.end_transits(&mut self.heap.lock(), 1);
+        // The visitor may have freed a block or closed the pool, and no later call need come.
+        if purged > 0 && self.is_annex() && self.is_closed() {
+            purged += self.decommit_idle(thread);
+            self.release_reservations();
+        }
         purged
     }
 

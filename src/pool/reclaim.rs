@@ -46,10 +46,6 @@ impl Pool {
     /// Gives all free memory back to the kernel, and returns how many bytes.
     pub(crate) fn trim(&self) -> usize {
         let thread = Thread::current();
-        // An annex's visitor is never called from within itself.
-        if self.is_annex() && thread.is_calling_out(self) {
-            return 0;
-        }
         self.empty_caches(thread, Whose::Everyone);
         let purged = self.decommit_idle(thread);
         self.release_reservations();

@@ -121,3 +121,53 @@ fn a_visitor_that_uses_the_nodes_pool_is_not_called_from_within_itself() {
     let _buffer = pool.try_acquire(3 * MIB).unwrap();
     assert!(!visitor.was_nested.load(SeqCst), "`unregister` ran inside `register`");
 }
+
+/// Drops what it keeps when a region goes, under its lock.
+#[derive(Default)]
+struct Keeper {
+    kept: Mutex<Option<Box<dyn Send>>>,
+    regions: Mutex<usize>,
+    was_nested: AtomicBool,
+}
+
+impl Visitor for Keeper {
+    type Token = ();
+
+    fn register(&self, _: Region) -> io::Result<()> {
+        *self.regions.lock().unwrap() += 1;
+        Ok(())
+    }
+
+    fn unregister(&self, _: Region, (): ()) {
+        *self.regions.lock().unwrap() -= 1;
+        match self.kept.try_lock() {
+            Ok(mut kept) => *kept = None,
+            // With `lock` this would never return.
+            Err(_) => self.was_nested.store(true, SeqCst),
+        }
+    }
+}
+
+#[test]
+fn a_visitor_that_drops_a_buffer_of_its_closed_pool_is_not_called_from_within_itself() {
+    let ((state, host), keeper) = (open(steady()), Arc::new(Keeper::default()));
+    let pool = beside(&state, host).build(Arc::clone(&keeper)).unwrap();
+    let [kept, other] = [(); 2].map(|()| pool.try_acquire(MIB).unwrap());
+    *keeper.kept.lock().unwrap() = Some(Box::new(kept));
+    drop(pool);
+    drop(other);
+    assert!(!keeper.was_nested.load(SeqCst), "`unregister` ran inside `unregister`");
+    assert_eq!(*keeper.regions.lock().unwrap(), 0);
+}
+
+#[test]
+fn a_pool_that_its_own_visitor_drops_gives_up_every_idle_region() {
+    let ((state, host), keeper) = (open(steady()), Arc::new(Keeper::default()));
+    let pool = beside(&state, host).build(Arc::clone(&keeper)).unwrap();
+    let small = [(); 2].map(|()| pool.try_acquire(4 * KIB).unwrap());
+    pool.reserve(1, 2 * MIB).unwrap();
+    *keeper.kept.lock().unwrap() = Some(Box::new((small, pool)));
+    state.trim();
+    assert_eq!(*keeper.regions.lock().unwrap(), 0);
+    assert!(!keeper.was_nested.load(SeqCst), "`unregister` ran inside `unregister`");
+}
