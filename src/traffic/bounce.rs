@@ -47,6 +47,16 @@ impl Line {
     }
 }
 
+/// Sends the partner home even if the server panics.
+struct OverOnDrop<'a>(&'a Line);
+
+impl Drop for OverOnDrop<'_> {
+    fn drop(&mut self) {
+        // Every serve has been answered, so the partner has no store left to make.
+        self.0.0.store(OVER, Relaxed);
+    }
+}
+
 /// The time of one transfer, and the share of the line's page that is on the pool's node.
 pub(super) fn measure(
     pool: NodePool,
@@ -56,10 +66,8 @@ pub(super) fn measure(
     let lines = Buffer::from_fn(pool, 1, |_| Line(AtomicU64::new(0)))?;
     let line = &lines[0];
     let serve: Task<'_, Option<Samples>> = Box::new(|start| {
-        let samples = repeat(|| line.serve(), start, schedule);
-        // Every serve has been answered, so the partner has no store left to make.
-        line.0.store(OVER, Relaxed);
-        Some(samples)
+        let _over = OverOnDrop(line);
+        Some(repeat(|| line.serve(), start, schedule))
     });
     let answer: Task<'_, _> = Box::new(|_| {
         line.answer_until_over();
@@ -72,9 +80,13 @@ pub(super) fn measure(
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc::{self, RecvTimeoutError};
     use std::thread;
+    use std::time::Duration;
 
     use super::*;
+    use crate::os;
+    use crate::registry::ProcessState;
 
     #[test]
     fn each_reported_transfer_is_one_store_to_the_line() {
@@ -84,5 +96,19 @@ mod tests {
             (line.serve() + line.serve(), line.0.swap(OVER, Relaxed))
         });
         assert!(transfers >= 4 && transfers as u64 == stores, "{transfers} and {stores}");
+    }
+
+    #[test]
+    fn a_server_that_panics_releases_its_partner() {
+        let (alive, ended) = mpsc::channel::<()>();
+        let run = thread::spawn(move || {
+            let (_alive, state) = (alive, ProcessState::new().unwrap());
+            let cpu = os::thread::inherited_cpus().unwrap().iter().next().unwrap();
+            let overflowing = Schedule { samples: 1, length: Duration::MAX };
+            measure(state.local_pool().unwrap(), [cpu; 2], overflowing).is_ok()
+        });
+        let outcome = ended.recv_timeout(Duration::from_secs(20));
+        assert_eq!(outcome, Err(RecvTimeoutError::Disconnected), "the partner still spins");
+        assert!(run.join().is_err());
     }
 }
