@@ -4,7 +4,7 @@
 //! be the main thread's when numapool is first used.
 
 use std::marker::PhantomData;
-use std::sync::{OnceLock, mpsc};
+use std::sync::{OnceLock, PoisonError, RwLock, mpsc};
 use std::time::Instant;
 use std::{fmt, io, iter, panic, thread};
 
@@ -199,23 +199,25 @@ pub(crate) fn on_own_nodes<J: Send, T: Send>(
 pub(crate) fn together<T: Send>(
     tasks: impl Iterator<Item = (Seat, impl FnOnce(Instant) -> T + Send)>,
 ) -> Result<Vec<T>, Error> {
+    // Its release wakes all threads in one call, so that the first cannot take this thread's CPU
+    // and hold up the rest. An early return leaves it `None`, which sends them home.
+    let gate = &RwLock::new(None);
     thread::scope(|scope| {
+        let mut start = gate.write().unwrap_or_else(PoisonError::into_inner);
         let mut waiting = Vec::new();
         for (seat, task) in tasks {
             let (report, pinned) = mpsc::sync_channel(1);
-            // An early return drops the senders, which sends every thread home.
-            let (start, started) = mpsc::sync_channel(1);
             let run = move || {
                 let _ = report.send(seat.pin_for_good());
-                started.recv().ok().map(task)
+                gate.read().ok().and_then(|start| *start).map(task)
             };
             let thread = seat.builder().spawn_scoped(scope, run).map_err(spawn_failure)?;
             pinned.recv().map_err(spawn_failure)??;
-            waiting.push((start, thread));
+            waiting.push(thread);
         }
-        let now = Instant::now();
-        waiting.iter().for_each(|(start, _)| _ = start.send(now));
-        let finish = |(_, thread): (_, thread::ScopedJoinHandle<'_, _>)| {
+        *start = Some(Instant::now());
+        drop(start);
+        let finish = |thread: thread::ScopedJoinHandle<'_, _>| {
             thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
         };
         Ok(waiting.into_iter().filter_map(finish).collect())
