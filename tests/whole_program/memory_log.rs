@@ -12,15 +12,29 @@ use serde_json::{Value, json};
 use crate::live_view::{MIB, Observed};
 use crate::support::{Scratch, bounded, succeed, text, usable_node};
 
-/// A process has one log, so each test of the API runs again in a process of its own.
-fn alone(body: impl FnOnce(&Path)) {
-    const MARK: &str = "MEMORY_LOG_TEST_ALONE";
-    if env::var_os(MARK).is_some() {
-        return body(&tempfile::tempdir().unwrap().path().join("log"));
-    }
+const PATH_OF_RERUN: &str = "MEMORY_LOG_TEST_PATH";
+
+/// Runs the current test again in a process of its own, and returns what it printed.
+fn rerun() -> String {
+    let directory = tempfile::tempdir().unwrap();
     let mut again = bounded(env::current_exe().unwrap());
-    again.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1");
-    assert!(succeed(&mut again).contains("1 passed"));
+    again.args(["--exact", thread::current().name().unwrap()]);
+    succeed(again.env(PATH_OF_RERUN, directory.path().join("log")))
+}
+
+/// A process has one log, so each test of the API needs its own.
+fn alone(body: impl FnOnce(&Path)) {
+    match env::var_os(PATH_OF_RERUN) {
+        Some(path) => body(path.as_ref()),
+        None => assert!(rerun().contains("1 passed")),
+    }
+}
+
+/// A log into a named pipe, and the pipe's reading end.
+fn log_to_pipe(path: &Path) -> (MemoryLog, fs::File) {
+    succeed(bounded("mkfifo").arg(path));
+    let _keeps_open = fs::File::options().read(true).write(true).open(path).unwrap();
+    (MemoryLog::start(path).unwrap(), fs::File::open(path).unwrap())
 }
 
 fn lines(path: impl AsRef<Path>) -> Vec<Value> {
@@ -128,10 +142,7 @@ fn no_event_is_lost_and_no_address_is_in_use_twice() {
 #[test]
 fn a_stuck_file_costs_events_and_the_log_says_how_many() {
     alone(|path| {
-        succeed(bounded("mkfifo").arg(path));
-        let keeps_open = fs::File::options().read(true).write(true).open(path).unwrap();
-        let (log, pipe) = (MemoryLog::start(path).unwrap(), fs::File::open(path).unwrap());
-        drop(keeps_open);
+        let (log, pipe) = log_to_pipe(path);
         const STEPS: u64 = 200_000;
         (0..STEPS).for_each(|_| _ = Step::begin("s"));
         let reader = thread::spawn(|| std::io::read_to_string(pipe).unwrap());
@@ -141,6 +152,24 @@ fn a_stuck_file_costs_events_and_the_log_says_how_many() {
         assert!(written < STEPS && dropped >= STEPS - written, "{written} and {dropped}");
         assert!(log.ends_with(&format!("\"dropped\":{dropped}}}\n")));
     });
+}
+
+#[test]
+fn exit_waits_for_a_finish_that_another_thread_has_begun() {
+    const STEPS: usize = 20_000;
+    let Some(path) = env::var_os(PATH_OF_RERUN) else {
+        let printed = rerun();
+        assert_eq!(printed.matches(r#""event":"step""#).count(), STEPS);
+        return assert!(printed.contains(r#""event":"end""#));
+    };
+    let (log, pipe) = log_to_pipe(path.as_ref());
+    (0..STEPS).for_each(|_| _ = Step::begin("s"));
+    thread::spawn(|| log.finish());
+    while MemoryLog::is_on() {
+        thread::yield_now();
+    }
+    let _reader = bounded("sh").args(["-c", "sleep 0.2; exec cat"]).stdin(pipe).spawn();
+    std::process::exit(0);
 }
 
 #[test]
@@ -205,10 +234,7 @@ fn a_file_that_cannot_grow_harms_neither_the_program_nor_the_log() {
 #[test]
 fn a_stopped_process_loses_no_events() {
     alone(|path| {
-        succeed(bounded("mkfifo").arg(path));
-        let keeps_open = fs::File::options().read(true).write(true).open(path).unwrap();
-        let (log, pipe) = (MemoryLog::start(path).unwrap(), fs::File::open(path).unwrap());
-        drop(keeps_open);
+        let (log, pipe) = log_to_pipe(path);
         // This thread first sleeps when the ring is full.
         let producer = fs::read_link("/proc/thread-self").unwrap();
         let script = "until grep -q '^State:.S' /proc/$1/status; do :; done

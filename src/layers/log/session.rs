@@ -4,7 +4,7 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::file::LogFile;
@@ -22,6 +22,12 @@ const PATIENCE_MILLIS: u64 = 2000;
 const NAP: Duration = Duration::from_micros(200);
 /// After a longer nap, the whole process has probably been stopped, and the writer with it.
 const LONGEST_NAP_MILLIS: u64 = 50;
+
+// The phases of a log, in order.
+const STARTING: u8 = 0;
+const RECORDING: u8 = 1;
+const ENDING: u8 = 2;
+const ENDED: u8 = 3;
 
 /// One log, from its start until its writer has finished. Relaxed where nothing is said.
 pub(super) struct Session {
@@ -43,6 +49,9 @@ pub(super) struct Session {
     pub(super) is_written: AtomicBool,
     /// Where the writer stood when a thread last lost patience with it.
     stalled_at: AtomicU64,
+    /// Only the thread that moves it on from `RECORDING` switches the log off, so a late call for
+    /// one log cannot end the next. The Release in `start` pairs with that thread's Acquire.
+    phase: AtomicU8,
     process: u32,
 }
 
@@ -61,13 +70,17 @@ pub(super) fn is_on() -> bool {
 pub(super) fn submit(head: &[u64], tail: &[u64]) {
     if let Some(session) = LATEST.get()
         && !session.ring.push(head, tail)
-        && !session.await_writer(|| session.ring.push(head, tail))
+        && (session.is_stalled() || !session.await_writer(|| session.ring.push(head, tail)))
     {
         session.dropped.fetch_add(1, Relaxed);
     }
 }
 
 impl Session {
+    fn is_stalled(&self) -> bool {
+        self.stalled_at.load(Relaxed) == self.ring.released()
+    }
+
     /// Waits for `is_done` as long as the writer keeps moving.
     #[cold]
     fn await_writer(&self, is_done: impl Fn() -> bool) -> bool {
@@ -81,7 +94,7 @@ impl Session {
             if self.ring.released() != position {
                 (position, waited) = (self.ring.released(), 0);
             }
-            if self.stalled_at.load(Relaxed) == position || waited > PATIENCE_MILLIS {
+            if waited > PATIENCE_MILLIS {
                 self.stalled_at.store(position, Relaxed);
                 break;
             }
@@ -90,6 +103,29 @@ impl Session {
             waited += process::coarse_millis().saturating_sub(before).min(LONGEST_NAP_MILLIS);
         }
         false
+    }
+
+    fn finish(&self) -> (u64, Option<Errno>) {
+        match self.phase.compare_exchange(RECORDING, ENDING, Acquire, Relaxed) {
+            Ok(_) => {
+                IS_ON.store(false, Relaxed);
+                pool::divert_fast_paths(false);
+                self.end.store(self.ring.claimed(), Relaxed);
+                // Even a writer that was stuck gets one more chance.
+                self.await_writer(|| false);
+                self.phase.store(ENDED, Relaxed);
+                IS_TAKEN.store(false, Release);
+            }
+            // The caller may be about to end the process.
+            Err(ENDING) => _ = self.await_writer(|| self.phase.load(Relaxed) == ENDED),
+            Err(_) => return (0, None),
+        }
+        let errno = match (self.is_written.load(Acquire), self.errno.load(Relaxed)) {
+            (true, 0) => None,
+            (false, 0) => Some(Errno::ETIMEDOUT),
+            (_, errno) => Some(Errno::from_raw(errno)),
+        };
+        (self.dropped.load(Relaxed), errno)
     }
 }
 
@@ -112,6 +148,7 @@ pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64
     // In this order, or a block could be recorded and then freed unseen.
     pool::divert_fast_paths(true);
     IS_ON.store(true, Relaxed);
+    session.phase.store(RECORDING, Release);
     Ok(session.started)
 }
 
@@ -131,6 +168,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         end: AtomicU64::new(u64::MAX),
         is_written: AtomicBool::new(false),
         stalled_at: AtomicU64::new(u64::MAX),
+        phase: AtomicU8::new(STARTING),
         process: std::process::id(),
     })
     .or(Err(Errno::ENOMEM))?;
@@ -158,22 +196,7 @@ pub(super) fn finish(serial: Option<u64>) -> (u64, Option<Errno>) {
     let is_meant = |session: &&Session| {
         session.process == std::process::id() && serial.is_none_or(|it| it == session.started)
     };
-    let Some(session) = LATEST.get().filter(|_| is_on()).filter(is_meant) else { return (0, None) };
-    if !IS_ON.swap(false, Relaxed) {
-        return (0, None);
-    }
-    pool::divert_fast_paths(false);
-    session.end.store(session.ring.claimed(), Relaxed);
-    // A writer that was stuck gets one more chance.
-    session.stalled_at.store(u64::MAX, Relaxed);
-    session.await_writer(|| false);
-    let errno = match (session.is_written.load(Acquire), session.errno.load(Relaxed)) {
-        (true, 0) => None,
-        (false, 0) => Some(Errno::ETIMEDOUT),
-        (_, errno) => Some(Errno::from_raw(errno)),
-    };
-    IS_TAKEN.store(false, Release);
-    (session.dropped.load(Relaxed), errno)
+    LATEST.get().filter(is_meant).map_or((0, None), Session::finish)
 }
 
 extern "C" fn at_exit() {
@@ -214,4 +237,30 @@ pub(crate) fn start_from_environment() {
             process::warn(format_args!("NUMAPOOL_LOG={path} is ignored: {reason}"));
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+    use std::{env, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_late_finish_of_one_log_leaves_the_next_running() {
+        // A log would take the fast paths from the other tests.
+        if env::var_os("IS_ALONE").is_none() {
+            let mut again = Command::new(env::current_exe().unwrap());
+            again.args(["--exact", thread::current().name().unwrap()]).env("IS_ALONE", "1");
+            let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
+            return assert!(printed.contains("1 passed"), "{printed}");
+        }
+        let start = || start(|| LogFile::replace(b"/dev/null"));
+        start().unwrap();
+        let first = LATEST.get().unwrap();
+        assert_eq!(first.finish(), (0, None));
+        start().unwrap();
+        assert_eq!(first.finish(), (0, None));
+        assert_eq!((is_on(), start()), (true, Err(Errno::EALREADY)));
+    }
 }
