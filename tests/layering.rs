@@ -37,6 +37,7 @@ const MAY_USE_UNSAFE: &str = "
     os::kernel
     os::linux
     os::lock
+    os::prefetch
     os::process
     os::static_ref
     os::thread

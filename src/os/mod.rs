@@ -19,6 +19,8 @@ mod lock;
 mod mask;
 pub(crate) mod nodes;
 #[allow(unsafe_code)]
+mod prefetch;
+#[allow(unsafe_code)]
 pub(crate) mod process;
 #[allow(unsafe_code)]
 mod static_ref;
@@ -34,4 +36,5 @@ pub(crate) use lock::{ForkLock, Lock, Signal, is_forking, set_forking};
 pub(crate) use mask::MAX_CPUS;
 pub(crate) use mask::{CpuMask, MAX_NODES, NodeMask};
 pub(crate) use nix::errno::Errno;
+pub(crate) use prefetch::prefetch;
 pub(crate) use static_ref::StaticRef;

@@ -4,6 +4,11 @@ use std::ptr;
 
 use super::size_class::{CLASSES, Class, most_cached};
 use super::tally::Charge;
+use crate::os::prefetch;
+
+/// A pop prefetches the block this many places further down. Nothing else reads a free block, so
+/// without that a caller's first writes wait for memory one after another.
+const LOOKAHEAD: usize = 4;
 
 const MOST_CACHED: [u16; CLASSES] = {
     let (mut table, mut index) = ([0; CLASSES], 0);
@@ -17,14 +22,15 @@ const MOST_CACHED: [u16; CLASSES] = {
 pub(super) const SLOTS: usize = {
     let (mut slots, mut index) = (0, 0);
     while index < CLASSES {
-        slots += most_cached(index);
+        slots += LOOKAHEAD + most_cached(index);
         index += 1;
     }
     slots
 };
 
-/// For each class, `floor <= top <= ceiling`, all within or at the end of the class's own slots;
-/// or all null. An array for each field lets the class index it with no arithmetic.
+/// For each class, `floor <= top <= ceiling`, all within or at the end of the class's own slots, of
+/// which `LOOKAHEAD` lie below `floor`; or all null. An array for each field lets the class index it
+/// with no arithmetic.
 pub(super) struct Bins {
     tops: [*mut usize; CLASSES],
     floors: [*mut usize; CLASSES],
@@ -59,8 +65,8 @@ impl Bins {
         let mut bins = Self::without_slots();
         let mut rest = slots.as_mut_slice();
         for class in Class::all() {
-            let (own, later) = rest.split_at_mut(most_cached(class.index()));
-            bins.floors[class.index()] = own.as_mut_ptr();
+            let (own, later) = rest.split_at_mut(LOOKAHEAD + most_cached(class.index()));
+            bins.floors[class.index()] = own.as_mut_ptr().wrapping_add(LOOKAHEAD);
             bins.charges[class.index()] = Charge::of(class.size());
             rest = later;
         }
@@ -72,6 +78,13 @@ impl Bins {
     pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> Bin<'_> {
         let bin = self.of(class);
         if !bin.floor.is_null() {
+            if bin.capacity() == 0 {
+                // Prefetching address zero would cost a page walk each time. Set this late, the
+                // slots of unused classes stay untouched.
+                let decoys = [bin.floor.addr(); LOOKAHEAD];
+                // SAFETY: these slots below `floor` are ours.
+                unsafe { bin.floor.sub(LOOKAHEAD).cast::<[usize; LOOKAHEAD]>().write(decoys) };
+            }
             let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
             *bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
         }
@@ -99,9 +112,10 @@ impl Bin<'_> {
         if *self.top == self.floor {
             return None;
         }
-        // SAFETY: `top` is above `floor`, so the slot below it is ours.
+        // SAFETY: `top` is above `floor`, so the slot below it is ours, and `LOOKAHEAD` more.
         unsafe {
             *self.top = self.top.sub(1);
+            prefetch(self.top.sub(LOOKAHEAD).read());
             Some(self.top.read())
         }
     }
@@ -156,6 +170,25 @@ impl Bin<'_> {
             sink(&blocks[..len - kept]);
             blocks.copy_within(len - kept.., 0);
             *self.top = self.floor.wrapping_add(kept);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bin_that_comes_into_use_leaves_its_full_neighbour_alone() {
+        let mut bins = Bins::new(vec![0; SLOTS].leak().try_into().unwrap());
+        let blocks = |class: Class| (0..most_cached(class.index())).map(move |n| n + class.size());
+        for class in Class::all() {
+            let mut bin = bins.resize(class, |_| usize::MAX);
+            assert!(blocks(class).all(|block| bin.push(block)) && !bin.push(0));
+        }
+        for class in Class::all() {
+            let popped = std::iter::from_fn(|| bins.of(class).pop());
+            assert!(popped.eq(blocks(class).rev()), "{class:?}");
         }
     }
 }
