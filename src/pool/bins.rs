@@ -78,14 +78,14 @@ impl Bins {
     pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> Bin<'_> {
         let bin = self.of(class);
         if !bin.floor.is_null() {
-            if bin.capacity() == 0 {
+            let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
+            if bin.capacity() == 0 && capacity > 0 {
                 // Prefetching address zero would cost a page walk each time. Set this late, the
                 // slots of unused classes stay untouched.
                 let decoys = [bin.floor.addr(); LOOKAHEAD];
                 // SAFETY: these slots below `floor` are ours.
                 unsafe { bin.floor.sub(LOOKAHEAD).cast::<[usize; LOOKAHEAD]>().write(decoys) };
             }
-            let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
             *bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
         }
         bin
@@ -189,6 +189,19 @@ mod tests {
         for class in Class::all() {
             let popped = std::iter::from_fn(|| bins.of(class).pop());
             assert!(popped.eq(blocks(class).rev()), "{class:?}");
+        }
+    }
+
+    #[test]
+    fn emptying_a_cache_writes_to_no_slot_of_an_unused_class() {
+        let mut bins = Bins::new(vec![0; SLOTS].leak().try_into().unwrap());
+        for class in Class::all() {
+            let floor = bins.resize(class, |capacity| capacity / 2).floor;
+            // SAFETY: `LOOKAHEAD` slots lie below `floor`.
+            let decoy = || unsafe { floor.sub(LOOKAHEAD).read() };
+            assert_eq!(decoy(), 0, "{class:?}");
+            bins.resize(class, |_| 1);
+            assert_ne!(decoy(), 0, "{class:?}");
         }
     }
 }
