@@ -50,12 +50,14 @@ pub(super) struct Session {
     /// Where the writer stood when a thread last lost patience with it.
     stalled_at: AtomicU64,
     /// Only the thread that moves it on from `RECORDING` switches the log off, so a late call for
-    /// one log cannot end the next. The Release in `start` pairs with that thread's Acquire.
+    /// one log cannot end the next. Each Release pairs with the Acquire of whoever acts on that
+    /// phase, who then sees the log switched on, or the writer's results.
     phase: AtomicU8,
     process: u32,
 }
 
-/// Relaxed: only a hint to look at `LATEST`.
+/// Relaxed for producers: only a hint to look at `LATEST`. The Release in `start` pairs with the
+/// Acquire in `finish`, which then sees all that `start` did.
 static IS_ON: AtomicBool = AtomicBool::new(false);
 /// Held from the start of a log to its end. Release and Acquire order one log before the next.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
@@ -105,7 +107,15 @@ impl Session {
         false
     }
 
+    fn leave_starting(&self) {
+        let _ = self.phase.compare_exchange(STARTING, RECORDING, Release, Relaxed);
+    }
+
     fn finish(&self) -> (u64, Option<Errno>) {
+        // Events are accepted a moment before `start` moves the phase, and an exit cannot wait.
+        if IS_ON.load(Acquire) {
+            self.leave_starting();
+        }
         match self.phase.compare_exchange(RECORDING, ENDING, Acquire, Relaxed) {
             Ok(_) => {
                 IS_ON.store(false, Relaxed);
@@ -113,11 +123,11 @@ impl Session {
                 self.end.store(self.ring.claimed(), Relaxed);
                 // Even a writer that was stuck gets one more chance.
                 self.await_writer(|| false);
-                self.phase.store(ENDED, Relaxed);
+                self.phase.store(ENDED, Release);
                 IS_TAKEN.store(false, Release);
             }
             // The caller may be about to end the process.
-            Err(ENDING) => _ = self.await_writer(|| self.phase.load(Relaxed) == ENDED),
+            Err(ENDING) => _ = self.await_writer(|| self.phase.load(Acquire) == ENDED),
             Err(_) => return (0, None),
         }
         let errno = match (self.is_written.load(Acquire), self.errno.load(Relaxed)) {
@@ -147,8 +157,8 @@ pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64
     watch_regions(&WATCHER);
     // In this order, or a block could be recorded and then freed unseen.
     pool::divert_fast_paths(true);
-    IS_ON.store(true, Relaxed);
-    session.phase.store(RECORDING, Release);
+    IS_ON.store(true, Release);
+    session.leave_starting();
     Ok(session.started)
 }
 
@@ -177,6 +187,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         session.file.lock().take();
         session.end.store(0, Relaxed);
         session.is_written.store(true, Release);
+        session.phase.store(ENDED, Release);
         return Err(errno);
     }
     // Until the writer has its file, it has not read `LATEST`, which the next log would change.
@@ -246,21 +257,44 @@ mod tests {
 
     use super::*;
 
+    /// A log would take the fast paths from the other tests.
+    fn alone(body: impl FnOnce()) {
+        if env::var_os("IS_ALONE").is_some() {
+            return body();
+        }
+        let mut again = Command::new(env::current_exe().unwrap());
+        again.args(["--exact", thread::current().name().unwrap()]).env("IS_ALONE", "1");
+        let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
+        assert!(printed.contains("1 passed"), "{printed}");
+    }
+
+    /// A log locks its file, so even `/dev/null` cannot be shared with another test.
+    fn start() -> Result<u64, Errno> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        super::start(|| LogFile::replace(file.path().as_os_str().as_encoded_bytes()))
+    }
+
     #[test]
     fn a_late_finish_of_one_log_leaves_the_next_running() {
-        // A log would take the fast paths from the other tests.
-        if env::var_os("IS_ALONE").is_none() {
-            let mut again = Command::new(env::current_exe().unwrap());
-            again.args(["--exact", thread::current().name().unwrap()]).env("IS_ALONE", "1");
-            let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
-            return assert!(printed.contains("1 passed"), "{printed}");
-        }
-        let start = || start(|| LogFile::replace(b"/dev/null"));
-        start().unwrap();
-        let first = LATEST.get().unwrap();
-        assert_eq!(first.finish(), (0, None));
-        start().unwrap();
-        assert_eq!(first.finish(), (0, None));
-        assert_eq!((is_on(), start()), (true, Err(Errno::EALREADY)));
+        alone(|| {
+            start().unwrap();
+            let first = LATEST.get().unwrap();
+            assert_eq!(first.finish(), (0, None));
+            start().unwrap();
+            assert_eq!(first.finish(), (0, None));
+            assert_eq!((is_on(), start()), (true, Err(Errno::EALREADY)));
+        });
+    }
+
+    #[test]
+    fn exit_ends_a_log_that_is_on_before_its_start_has_returned() {
+        alone(|| {
+            start().unwrap();
+            let session = LATEST.get().unwrap();
+            // As if `start` had lost its CPU just after it switched the log on.
+            session.phase.store(STARTING, Relaxed);
+            at_exit();
+            assert!(session.is_written.load(Acquire) && !is_on());
+        });
     }
 }
