@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use numapool::{Buffer, ErrorKind, MemoryLog, PoolConfig, ProcessState, Step, Tensor, WhenFull};
@@ -100,6 +100,27 @@ fn every_kind_of_event_is_recorded_with_its_names_intact() {
                 assert_eq!(&found[key], value, "{key} of {found}");
             }
         }
+    });
+}
+
+#[test]
+fn events_lie_as_far_apart_as_on_the_monotonic_clock() {
+    alone(|path| {
+        const SLACK: Duration = Duration::from_micros(500);
+        let log = MemoryLog::start(path).unwrap();
+        let [first, second] = [(); 2].map(|()| {
+            thread::sleep(Duration::from_millis(50));
+            (Instant::now(), Step::begin("timed"), Instant::now())
+        });
+        log.finish().unwrap();
+
+        let lines = lines(path);
+        let [earlier, later] = [first.1, second.1].map(|step| {
+            let line = lines.iter().find(|it| it["event"] == "step" && it["step"] == step.id());
+            Duration::from_nanos(line.unwrap()["ns"].as_u64().unwrap())
+        });
+        let expected = second.0 - first.2 - SLACK..second.2 - first.0 + SLACK;
+        assert!(expected.contains(&(later - earlier)), "{earlier:?} to {later:?}, {expected:?}");
     });
 }
 

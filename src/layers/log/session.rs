@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 use std::time::Duration;
 
+use super::clock::{Clock, Reading};
 use super::file::LogFile;
 use super::ring::Ring;
 use super::{event, system, writer};
@@ -39,7 +40,8 @@ pub(super) struct Session {
     is_given_up: AtomicBool,
     /// Whether the writer has its own copy of the descriptor. Set under the lock on `file`.
     pub(super) has_own_table: AtomicBool,
-    pub(super) started: u64,
+    pub(super) clock: Clock,
+    pub(super) started: Reading,
     pub(super) dropped: AtomicU64,
     /// The first error in writing, or zero.
     pub(super) errno: AtomicI32,
@@ -69,9 +71,10 @@ pub(super) fn is_on() -> bool {
 }
 
 #[inline]
-pub(super) fn submit(head: &[u64], tail: &[u64]) {
-    if let Some(session) = LATEST.get()
-        && !session.ring.push(head, tail)
+pub(super) fn submit(stamped: impl FnOnce(u64) -> [u64; event::HEAD_WORDS], tail: &[u64]) {
+    let Some(session) = LATEST.get() else { return };
+    let head = &stamped(session.clock.stamp());
+    if !session.ring.push(head, tail)
         && (session.is_stalled() || !session.await_writer(|| session.ring.push(head, tail)))
     {
         session.dropped.fetch_add(1, Relaxed);
@@ -159,20 +162,22 @@ pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64
     pool::divert_fast_paths(true);
     IS_ON.store(true, Release);
     session.leave_starting();
-    Ok(session.started)
+    Ok(session.started.nanos)
 }
 
 fn launch(file: LogFile) -> Result<&'static Session, Errno> {
     // A writer that is stuck on its file keeps its ring.
     let spare = LATEST.get().filter(|last| last.is_written.load(Acquire)).map(|last| last.ring);
     let ring = spare.map_or_else(system::new_ring, Ok)?;
+    let clock = Clock::choose();
     let session = metadata::place(&Linux, pool::Thread::current().home(), || Session {
         ring,
         descriptor: file.descriptor().alias(),
         file: Lock::new(Some(file)),
         is_given_up: AtomicBool::new(false),
         has_own_table: AtomicBool::new(false),
-        started: system::nanos(),
+        clock,
+        started: clock.read(),
         dropped: AtomicU64::new(0),
         errno: AtomicI32::new(0),
         end: AtomicU64::new(u64::MAX),
@@ -205,7 +210,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
 /// dropped, and the first error.
 pub(super) fn finish(serial: Option<u64>) -> (u64, Option<Errno>) {
     let is_meant = |session: &&Session| {
-        session.process == std::process::id() && serial.is_none_or(|it| it == session.started)
+        session.process == std::process::id() && serial.is_none_or(|it| it == session.started.nanos)
     };
     LATEST.get().filter(is_meant).map_or((0, None), Session::finish)
 }

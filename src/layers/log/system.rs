@@ -15,6 +15,16 @@ pub(super) fn nanos() -> u64 {
         .map_or(0, |now| now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64)
 }
 
+/// The CPU's counter, read without waiting for earlier instructions.
+#[inline]
+pub(super) fn ticks() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, which touches no memory.
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    nanos()
+}
+
 /// The kernel's id for this thread, without a system call: a thread's CPU clock is named after it.
 #[inline]
 pub(super) fn thread_id() -> u32 {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, SystemTime};
 
+use super::clock::Timeline;
 use super::event::{HEAD_WORDS, TAIL_WORDS};
 use super::file::LogFile;
 use super::json::Lines;
@@ -31,16 +32,14 @@ pub(super) fn run(session: &'static Session) {
     let started_unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let mut writer = Writer { session, file, started_unix_millis, declared_dropped: 0 };
     let (mut lines, mut buffer) = (Lines::EMPTY, [0; HEAD_WORDS + TAIL_WORDS]);
-    let (mut position, mut latest) = (session.ring.released(), 0);
+    let (mut position, mut timeline) = (session.ring.released(), Timeline::new(session.started));
     while position < session.end.load(Relaxed) {
+        timeline.observe(session.clock.read());
         while lines.has_room()
             && let Some(record) = session.ring.take(&mut position, &mut buffer)
         {
-            // A reused ring may hold stragglers from the log before.
-            if let Some(nanos) = record[0].checked_sub(session.started) {
-                // A thread reads the clock a moment before it takes its place in the ring.
-                latest = nanos.max(latest);
-                lines.event(record, latest);
+            if let Some(nanos) = timeline.place(record[0], || session.clock.read()) {
+                lines.event(record, nanos);
             }
         }
         session.ring.release(position);
@@ -52,7 +51,7 @@ pub(super) fn run(session: &'static Session) {
     }
     let node = os::thread::current_node().map_or(0, |node| node.get());
     let thread = u64::from(system::thread_id()) << 32 | u64::from(node);
-    lines.open("end", system::nanos() - session.started, thread, None);
+    lines.open("end", system::nanos() - session.started.nanos, thread, None);
     lines.number("dropped", session.dropped.load(Relaxed));
     lines.close();
     writer.write(&mut lines);
