@@ -54,7 +54,6 @@ pub(super) struct Timeline {
     oldest: Reading,
     newest: Reading,
     nanos_per_tick: f64,
-    has_restarted: bool,
     latest: u64,
 }
 
@@ -65,7 +64,6 @@ impl Timeline {
             oldest: origin,
             newest: origin,
             nanos_per_tick: 0.0,
-            has_restarted: false,
             latest: 0,
         }
     }
@@ -73,27 +71,23 @@ impl Timeline {
     pub(super) fn observe(&mut self, now: Reading) {
         // Some machines reset the counter when they wake from sleep.
         if now.stamp < self.newest.stamp {
-            (self.oldest, self.has_restarted) = (now, true);
+            self.oldest = now;
         }
         self.newest = now;
         let ticks = (now.stamp - self.oldest.stamp).max(1);
         self.nanos_per_tick = (now.nanos - self.oldest.nanos) as f64 / ticks as f64;
     }
 
-    /// `None` for a stamp from before the log started, which a reused ring may hold.
     #[inline]
-    pub(super) fn place(&mut self, stamp: u64, read: impl FnOnce() -> Reading) -> Option<u64> {
+    pub(super) fn place(&mut self, stamp: u64, read: impl FnOnce() -> Reading) -> u64 {
         if !(self.oldest.stamp..=self.newest.stamp).contains(&stamp) {
             self.observe(read());
-        }
-        if stamp < self.oldest.stamp && !self.has_restarted {
-            return None;
         }
         let age = self.newest.stamp.saturating_sub(stamp) as f64 * self.nanos_per_tick;
         // A thread takes its stamp a moment before it takes its place in the ring.
         let nanos = (self.newest.nanos - self.started).saturating_sub(age as u64);
         self.latest = self.latest.max(nanos);
-        Some(self.latest)
+        self.latest
     }
 }
 
@@ -112,21 +106,21 @@ mod tests {
     #[test]
     fn stamps_are_interpolated_and_times_never_fall() {
         let mut timeline = Timeline::new(at(4000, 100)());
-        assert_eq!(timeline.place(4400, at(8000, 1100)), Some(100));
-        assert_eq!(timeline.place(6000, unread), Some(500));
-        assert_eq!(timeline.place(5996, unread), Some(500));
-        assert_eq!(timeline.place(3999, at(8400, 1200)), None);
-        assert_eq!(timeline.place(u64::MAX, at(8800, 1300)), Some(1200));
+        assert_eq!(timeline.place(4400, at(8000, 1100)), 100);
+        assert_eq!(timeline.place(6000, unread), 500);
+        assert_eq!(timeline.place(5996, unread), 500);
+        assert_eq!(timeline.place(3999, at(8400, 1200)), 500);
+        assert_eq!(timeline.place(u64::MAX, at(8800, 1300)), 1200);
     }
 
     #[test]
-    fn no_event_is_lost_when_the_counter_is_reset() {
+    fn times_go_on_when_the_counter_is_reset() {
         let mut timeline = Timeline::new(at(4000, 100)());
-        assert_eq!(timeline.place(6000, at(8000, 1100)), Some(500));
-        assert_eq!(timeline.place(20, at(40, 1200)), Some(1100));
-        assert_eq!(timeline.place(440, at(840, 1400)), Some(1200));
+        assert_eq!(timeline.place(6000, at(8000, 1100)), 500);
+        assert_eq!(timeline.place(20, at(40, 1200)), 1100);
+        assert_eq!(timeline.place(440, at(840, 1400)), 1200);
         timeline.observe(at(100, 2000)());
-        assert_eq!(timeline.place(500, at(900, 2200)), Some(2000));
+        assert_eq!(timeline.place(500, at(900, 2200)), 2000);
     }
 
     #[test]
@@ -138,7 +132,7 @@ mod tests {
             pause();
             let (before, stamp, after) = (system::nanos(), clock.stamp(), system::nanos());
             pause();
-            let placed = Timeline::new(origin).place(stamp, || clock.read()).unwrap();
+            let placed = Timeline::new(origin).place(stamp, || clock.read());
             let expected = before - SLACK_NANOS..after + SLACK_NANOS;
             assert!(expected.contains(&(origin.nanos + placed)), "{placed} ns");
         }

@@ -1,7 +1,7 @@
 //! Events as words in the ring.
 //!
-//! A record is a time stamp, a [`Source`], the thread's id above its node, three numbers, and then
-//! any texts and lists, each with its length in front.
+//! A record is a time stamp, the log's tag above a [`Kind`] and a [`Source`], the thread's id above
+//! its node, three numbers, and then any texts and lists, each with its length in front.
 
 use std::time::Duration;
 
@@ -94,7 +94,7 @@ impl<const WORDS: usize> Tail<WORDS> {
 pub(super) fn record(kind: Kind, source: Source, [a, b, c]: [u64; 3], tail: &[u64]) {
     let source = source.map_or(0, |(pool, node)| (pool as u64) << 32 | u64::from(node.get()));
     let thread = u64::from(system::thread_id()) << 32 | u64::from(Thread::current().home().get());
-    session::submit(|stamp| [stamp, (kind as u64) << 48 | source, thread, a, b, c], tail);
+    session::submit([(kind as u64) << 48 | source, thread, a, b, c], tail);
 }
 
 /// Records an event whose third number and first text are the thread's step and operation.

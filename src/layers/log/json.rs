@@ -139,7 +139,7 @@ impl Lines {
         else {
             return;
         };
-        let kind = Kind::ALL[(what >> 48) as usize];
+        let kind = Kind::ALL[usize::from((what >> 48) as u8)];
         let pool = PoolKind::from_code(what >> 32 & 0xffff);
         let node = match pool {
             _ if kind == Kind::Step => None,

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::clock::{Clock, Reading};
+use super::event::HEAD_WORDS;
 use super::file::LogFile;
 use super::ring::Ring;
 use super::{event, system, writer};
@@ -17,6 +18,8 @@ use crate::sub_allocator::{RegionWatcher, metadata, watch_regions};
 
 /// 8 MiB.
 pub(super) type Events = Ring<{ 1 << 20 }>;
+
+const TAG_SHIFT: u32 = 56;
 
 /// How long anyone waits for a writer that makes no progress.
 const PATIENCE_MILLIS: u64 = 2000;
@@ -40,6 +43,8 @@ pub(super) struct Session {
     is_given_up: AtomicBool,
     /// Whether the writer has its own copy of the descriptor. Set under the lock on `file`.
     pub(super) has_own_table: AtomicBool,
+    /// Counts the process's logs, and marks this one's records.
+    tag: u8,
     pub(super) clock: Clock,
     pub(super) started: Reading,
     pub(super) dropped: AtomicU64,
@@ -71,17 +76,28 @@ pub(super) fn is_on() -> bool {
 }
 
 #[inline]
-pub(super) fn submit(stamped: impl FnOnce(u64) -> [u64; event::HEAD_WORDS], tail: &[u64]) {
-    let Some(session) = LATEST.get() else { return };
-    let head = &stamped(session.clock.stamp());
-    if !session.ring.push(head, tail)
-        && (session.is_stalled() || !session.await_writer(|| session.ring.push(head, tail)))
-    {
-        session.dropped.fetch_add(1, Relaxed);
+pub(super) fn submit(head: [u64; HEAD_WORDS - 1], tail: &[u64]) {
+    if let Some(session) = LATEST.get() {
+        session.submit(head, tail);
     }
 }
 
 impl Session {
+    #[inline]
+    fn submit(&self, [what, thread, a, b, c]: [u64; HEAD_WORDS - 1], tail: &[u64]) {
+        let head = &[self.clock.stamp(), u64::from(self.tag) << TAG_SHIFT | what, thread, a, b, c];
+        if !self.ring.push(head, tail)
+            && (self.is_stalled() || !self.await_writer(|| self.ring.push(head, tail)))
+        {
+            self.dropped.fetch_add(1, Relaxed);
+        }
+    }
+
+    /// A reused ring may hold stragglers from the logs before.
+    pub(super) fn owns(&self, record: &[u64]) -> bool {
+        record[1] >> TAG_SHIFT == u64::from(self.tag)
+    }
+
     fn is_stalled(&self) -> bool {
         self.stalled_at.load(Relaxed) == self.ring.released()
     }
@@ -176,6 +192,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         file: Lock::new(Some(file)),
         is_given_up: AtomicBool::new(false),
         has_own_table: AtomicBool::new(false),
+        tag: LATEST.get().map_or(0, |last| last.tag.wrapping_add(1)),
         clock,
         started: clock.read(),
         dropped: AtomicU64::new(0),
@@ -288,6 +305,25 @@ mod tests {
             start().unwrap();
             assert_eq!(first.finish(), (0, None));
             assert_eq!((is_on(), start()), (true, Err(Errno::EALREADY)));
+        });
+    }
+
+    #[test]
+    fn a_straggler_from_one_log_stays_out_of_the_next() {
+        alone(|| {
+            start().unwrap();
+            let first = LATEST.get().unwrap();
+            first.finish();
+            let file = tempfile::NamedTempFile::new().unwrap();
+            super::start(|| LogFile::replace(file.path().as_os_str().as_encoded_bytes())).unwrap();
+            let second = LATEST.get().unwrap();
+            assert!(std::ptr::eq(first.ring, second.ring));
+            for (session, id) in [(first, 11), (second, 22)] {
+                session.submit([(event::Kind::TensorFree as u64) << 48, 0, id, 0, 0], &[]);
+            }
+            assert_eq!(second.finish(), (0, None));
+            let log = std::fs::read_to_string(file.path()).unwrap();
+            assert!(log.contains("\"id\":22") && !log.contains("\"id\":11"), "{log}");
         });
     }
 

@@ -38,8 +38,8 @@ pub(super) fn run(session: &'static Session) {
         while lines.has_room()
             && let Some(record) = session.ring.take(&mut position, &mut buffer)
         {
-            if let Some(nanos) = timeline.place(record[0], || session.clock.read()) {
-                lines.event(record, nanos);
+            if session.owns(record) {
+                lines.event(record, timeline.place(record[0], || session.clock.read()));
             }
         }
         session.ring.release(position);
