@@ -39,12 +39,12 @@ impl Clock {
 
     /// The quickest of three tries, since a thread can be preempted between the two scales.
     pub(super) fn read(self) -> Reading {
-        let tries = [(); 3].map(|()| {
+        let mut tries = [(); 3].map(|()| {
             let (before, stamp, after) = (system::nanos(), self.stamp(), system::nanos());
             (after - before, Reading { stamp, nanos: before.midpoint(after) })
         });
-        let [first, rest @ ..] = tries;
-        rest.into_iter().fold(first, |best, it| if it.0 < best.0 { it } else { best }).1
+        tries.sort_unstable_by_key(|&(took, _)| took);
+        tries[0].1
     }
 }
 

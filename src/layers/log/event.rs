@@ -90,6 +90,18 @@ impl<const WORDS: usize> Tail<WORDS> {
     }
 }
 
+/// A record's head before a log has added its time stamp and its tag.
+pub(super) type Unstamped = [u64; HEAD_WORDS - 1];
+
+#[inline]
+pub(super) fn stamped([what, thread, a, b, c]: Unstamped, at: u64, tag: u8) -> [u64; HEAD_WORDS] {
+    [at, u64::from(tag) << 56 | what, thread, a, b, c]
+}
+
+pub(super) fn tag_of(record: &[u64]) -> u8 {
+    (record[1] >> 56) as u8
+}
+
 #[inline]
 pub(super) fn record(kind: Kind, source: Source, [a, b, c]: [u64; 3], tail: &[u64]) {
     let source = source.map_or(0, |(pool, node)| (pool as u64) << 32 | u64::from(node.get()));

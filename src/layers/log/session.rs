@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::clock::{Clock, Reading};
-use super::event::HEAD_WORDS;
+use super::event::Unstamped;
 use super::file::LogFile;
 use super::ring::Ring;
 use super::{event, system, writer};
@@ -18,8 +18,6 @@ use crate::sub_allocator::{RegionWatcher, metadata, watch_regions};
 
 /// 8 MiB.
 pub(super) type Events = Ring<{ 1 << 20 }>;
-
-const TAG_SHIFT: u32 = 56;
 
 /// How long anyone waits for a writer that makes no progress.
 const PATIENCE_MILLIS: u64 = 2000;
@@ -76,7 +74,7 @@ pub(super) fn is_on() -> bool {
 }
 
 #[inline]
-pub(super) fn submit(head: [u64; HEAD_WORDS - 1], tail: &[u64]) {
+pub(super) fn submit(head: Unstamped, tail: &[u64]) {
     if let Some(session) = LATEST.get() {
         session.submit(head, tail);
     }
@@ -84,8 +82,8 @@ pub(super) fn submit(head: [u64; HEAD_WORDS - 1], tail: &[u64]) {
 
 impl Session {
     #[inline]
-    fn submit(&self, [what, thread, a, b, c]: [u64; HEAD_WORDS - 1], tail: &[u64]) {
-        let head = &[self.clock.stamp(), u64::from(self.tag) << TAG_SHIFT | what, thread, a, b, c];
+    fn submit(&self, head: Unstamped, tail: &[u64]) {
+        let head = &event::stamped(head, self.clock.stamp(), self.tag);
         if !self.ring.push(head, tail)
             && (self.is_stalled() || !self.await_writer(|| self.ring.push(head, tail)))
         {
@@ -95,7 +93,7 @@ impl Session {
 
     /// A reused ring may hold stragglers from the logs before.
     pub(super) fn owns(&self, record: &[u64]) -> bool {
-        record[1] >> TAG_SHIFT == u64::from(self.tag)
+        event::tag_of(record) == self.tag
     }
 
     fn is_stalled(&self) -> bool {
