@@ -16,6 +16,7 @@ pub(super) const NAME_WORDS: usize = 1 + NAME_BYTES / 8;
 pub(super) const MOST_DIMENSIONS: usize = 32;
 pub(super) const HEAD_WORDS: usize = 6;
 pub(super) const TAIL_WORDS: usize = 2 * NAME_WORDS + 3 + MOST_DIMENSIONS;
+const TAG_SHIFT: u32 = 56;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -95,11 +96,11 @@ pub(super) type Unstamped = [u64; HEAD_WORDS - 1];
 
 #[inline]
 pub(super) fn stamped([what, thread, a, b, c]: Unstamped, at: u64, tag: u8) -> [u64; HEAD_WORDS] {
-    [at, u64::from(tag) << 56 | what, thread, a, b, c]
+    [at, u64::from(tag) << TAG_SHIFT | what, thread, a, b, c]
 }
 
 pub(super) fn tag_of(record: &[u64]) -> u8 {
-    (record[1] >> 56) as u8
+    (record[1] >> TAG_SHIFT) as u8
 }
 
 #[inline]
