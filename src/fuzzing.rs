@@ -5,12 +5,12 @@ use std::io::Write;
 use std::sync::LazyLock;
 
 use crate::os::cgroup::CgroupMount;
-use crate::os::fake::{Call, FakeKernel};
 use crate::os::{Errno, nodes};
 use crate::registry::WhenFull;
-use crate::registry::rig::{self, Rig, Step, Workload};
+use crate::testing::fake_kernel::{Call, FakeKernel};
+use crate::testing::rig::{self, Rig, Step, Workload};
 use crate::topology::Topology;
-use crate::vocabulary::{Amount, ByteSize, CpuSet, Error, KIB, MIB, NodeSet, Policy};
+use crate::types::{Amount, ByteSize, CpuSet, Error, KIB, MIB, NodeSet, Policy};
 
 /// Four bytes choose the machine, the pools and which calls fail. Each four after that are a step.
 pub fn operations(input: &[u8]) {

@@ -5,21 +5,29 @@
 compile_error!("numapool supports 64-bit Linux only");
 
 // The layers, each of which imports only from those before it.
-mod vocabulary;
+mod types;
 
 mod os;
 
 pub mod topology;
 
+mod stats;
+
+mod budget;
+
 mod sub_allocator;
 
 mod pool;
 
-mod layers;
+mod trace;
+
+mod stack;
 
 pub mod workers;
 
 mod registry;
+
+mod wrappers;
 
 mod buffers;
 
@@ -27,10 +35,13 @@ mod adapters;
 
 mod observe;
 
+pub mod traffic;
+
+#[cfg(any(test, fuzzing))]
+mod testing;
+
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
-
-pub mod traffic;
 
 #[cfg(feature = "rayon")]
 pub use adapters::rayon;
@@ -43,16 +54,17 @@ pub use buffers::{
     Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, NodePart, Pages, Partitioned,
     Placement, Replicated, staging,
 };
-pub use layers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats, Stats};
-pub use layers::{MemoryLog, Step, StepGuard, Tensor};
 pub use observe::{PoolStats, ProcessLimit, Snapshot};
 pub use registry::{NodePool, PoolConfig, ProcessState, WhenFull};
+pub use stack::Stats;
 #[doc(no_inline)]
 pub use topology::Topology;
-pub use vocabulary::{
+pub use trace::{MemoryLog, Step, StepGuard, Tensor};
+pub use types::{
     AllocError, Allocator, Amount, ByteSize, Cause, CpuSet, Error, ErrorKind, NodeId, NodeSet,
     Policy, Pressure, PressureLevel, Region,
 };
+pub use wrappers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats};
 
 /// Runs the guide's example with the doc tests.
 #[cfg(doctest)]

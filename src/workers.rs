@@ -11,7 +11,7 @@ use std::{fmt, io, iter, panic, thread};
 use crate::os::{self, CpuMask};
 use crate::pool::Thread;
 use crate::topology::Topology;
-use crate::vocabulary::{CpuSet, Error, ErrorKind, NodeId};
+use crate::types::{CpuSet, Error, ErrorKind, NodeId};
 
 /// The machine, read once.
 pub(crate) fn machine() -> Result<&'static Topology, Error> {

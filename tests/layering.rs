@@ -7,8 +7,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each may import only from those before it. The command line is a crate of its own, below all.
-const LAYERS: &str = "vocabulary os topology sub_allocator pool layers workers registry buffers \
-                      adapters observe traffic";
+const LAYERS: &str = "types os topology stats budget sub_allocator pool trace stack workers \
+    registry wrappers buffers adapters observe traffic";
 
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
@@ -26,13 +26,13 @@ const MAY_USE_UNSAFE: &str = "
     buffers::staging::system
     buffers::typed
     cli::run::supervise
-    layers::buffer_pool
-    layers::log::layer
-    layers::log::system
-    layers::pressure
-    layers::retry
-    layers::scope
-    layers::tracking
+    wrappers::buffer_pool
+    trace::layer
+    trace::system
+    stack::pressure
+    stack::retry
+    wrappers::scope
+    stack::tracking
     os::descriptor
     os::kernel
     os::linux
@@ -41,10 +41,10 @@ const MAY_USE_UNSAFE: &str = "
     os::process
     os::static_ref
     os::thread
-    pool::address_map
+    pool::pagemap
     pool::bins
     pool::blocks
-    pool::cache
+    pool::thread_cache
     pool::cache_list
     pool::fork
     pool::growth
@@ -57,15 +57,15 @@ const MAY_USE_UNSAFE: &str = "
     registry::direct
     registry::direct::space
     registry::node_pool
-    sub_allocator::board
+    stats::segment
     sub_allocator::claim
-    sub_allocator::metadata
+    os::metadata
     sub_allocator::placement
     sub_allocator::regions
     traffic::kernels
     traffic::kernels::neon
     traffic::kernels::x86
-    vocabulary::allocator
+    types::allocator
 ";
 
 #[derive(Debug)]
@@ -173,7 +173,7 @@ fn read_crate(root: &str, path: Vec<String>) -> Vec<Module> {
 #[test]
 fn a_layer_imports_only_from_those_before_it() {
     let library = read_crate("src/lib.rs", Vec::new());
-    assert!(library.iter().any(|module| module.path == ["pool", "gate"]), "the walk missed files");
+    assert!(library.iter().any(|module| module.path == ["pool", "bins"]), "the walk missed files");
     let faults: Vec<_> = library[1..]
         .iter()
         .map(|module| (module.path.join("::"), module.forbidden_imports()))
@@ -201,7 +201,7 @@ fn the_check_sees_each_way_to_reach_a_later_layer() {
         ("/// See [`crate::registry`].", &[]),
         ("#[cfg(test)]\nmod tests {\n    use crate::registry;\n}", &[]),
         ("#[cfg(test)]\nmod tests {\n}\nuse crate::registry;", &["registry"]),
-        ("fn f() { crate::layers::explain() }", &["layers"]),
+        ("fn f() { crate::stack::explain() }", &["stack"]),
         ("use super::super::workers;", &["workers"]),
         ("use crate::NodePool;", &["NodePool"]),
         ("use crate::{os, layers};", &[""]),

@@ -5,9 +5,9 @@ use std::ptr::NonNull;
 
 use allocator_api2::alloc as api;
 
-use crate::layers::Scope;
 use crate::registry::NodePool;
-use crate::vocabulary::{AllocError, Allocator};
+use crate::types::{AllocError, Allocator};
+use crate::wrappers::Scope;
 
 type Outcome = Result<NonNull<[u8]>, api::AllocError>;
 

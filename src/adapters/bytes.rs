@@ -4,8 +4,8 @@ use ::bytes::Bytes;
 
 use crate::buffers::Buffer;
 use crate::buffers::staging::StagedBuffer;
-use crate::layers::PooledBuffer;
-use crate::vocabulary::Allocator;
+use crate::types::Allocator;
+use crate::wrappers::PooledBuffer;
 
 /// Makes no copy. The memory returns to its pool when the last clone or slice is dropped.
 impl<T: Send + Sync + 'static> From<StagedBuffer<T>> for Bytes {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::thread;
 
-use crate::vocabulary::{Error, ErrorKind, NodeId};
+use crate::types::{Error, ErrorKind, NodeId};
 use crate::workers;
 
 /// Calls `build` with the number of threads to start, on a thread that is pinned to `node`. Those

@@ -17,7 +17,7 @@
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::per_node;
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 
 /// A pool for each node whose CPUs this process may use, in order of node, with a thread for each
 /// of those CPUs.

@@ -19,7 +19,7 @@
 use ::tokio::runtime::{Builder, Runtime};
 
 use super::per_node;
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 use crate::workers::{self, PinGuard};
 
 /// A multi-threaded runtime for each node whose CPUs this process may use, in order of node, with a

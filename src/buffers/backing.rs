@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::vocabulary::Policy;
+use crate::types::Policy;
 
 /// A kind of page. Each falls back to the one before it, and [`Backing`] then says why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

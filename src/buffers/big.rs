@@ -3,7 +3,7 @@
 use super::elements::{Elements, act_as_slice};
 use super::{Backing, require_unregistered};
 use crate::registry::NodePool;
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 
 /// A slice on one node, in a mapping of its own. Made by [`BigBufferBuilder::zeroed`].
 ///

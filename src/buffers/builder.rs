@@ -11,7 +11,7 @@ use super::order::Order;
 use super::shape::Spread;
 use super::{BigBuffer, Interleaved, Pages, Partitioned, Replicated};
 use crate::registry::{NodePool, ProcessState};
-use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet, Policy};
+use crate::types::{Error, ErrorKind, NodeId, NodeSet, Policy};
 
 /// Makes big buffers: on one node, interleaved, partitioned or replicated.
 ///

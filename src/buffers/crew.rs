@@ -1,7 +1,7 @@
 //! The threads that fault a big buffer in, and copy into it.
 
 use crate::sub_allocator::Crew;
-use crate::vocabulary::{MIB, NodeId};
+use crate::types::{MIB, NodeId};
 use crate::workers;
 
 /// Less is done before a thread has started.

@@ -13,7 +13,7 @@ use super::shape::{Shape, Spread};
 use crate::os::Extent;
 use crate::registry::NodePool;
 use crate::sub_allocator::{Crew, HUGE_PAGE};
-use crate::vocabulary::{Error, NodeId, NodeSet};
+use crate::types::{Error, NodeId, NodeSet};
 
 /// `len` initialised elements, once, or for [`Spread::Copies`] once for each node.
 pub(super) struct Elements<T> {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::vocabulary::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 const USE_A_SLICE: &str = "read it yourself and replicate the slice";
 

@@ -2,7 +2,7 @@
 
 use super::Backing;
 use super::elements::{Elements, act_as_slice};
-use crate::vocabulary::{NodeId, NodeSet};
+use crate::types::{NodeId, NodeSet};
 
 /// One slice whose stripes lie on its nodes in turn, for data that every node reads and writes.
 /// Made by [`BigBufferBuilder::interleaved`](crate::BigBufferBuilder::interleaved).

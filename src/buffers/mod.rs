@@ -6,8 +6,6 @@ mod builder;
 mod crew;
 #[allow(unsafe_code)]
 mod elements;
-#[cfg(test)]
-mod fault_tests;
 mod file;
 mod interleaved;
 #[allow(unsafe_code)]
@@ -30,7 +28,7 @@ pub use replicated::Replicated;
 pub use typed::Buffer;
 
 use crate::pool::Pool;
-use crate::vocabulary::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 /// For a move out of `pool`. A device may still be using the addresses that visitors gave it.
 fn require_unregistered(pool: &Pool) -> Result<(), Error> {

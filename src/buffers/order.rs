@@ -10,7 +10,7 @@ use crate::os::huge;
 use crate::registry::NodePool;
 use crate::registry::direct::{Mapping, Refused, Share};
 use crate::sub_allocator::{HUGE_PAGE, Paging};
-use crate::vocabulary::{AllocError, ByteSize, Cause, Error, ErrorKind, Policy};
+use crate::types::{AllocError, ByteSize, Cause, Error, ErrorKind, Policy};
 
 /// More than any address space, and far from overflow even with a copy on every node.
 const LARGEST: usize = 1 << 48;

@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut, Range};
 use super::Backing;
 use super::elements::{Elements, act_as_slice};
 use crate::topology::Node;
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 use crate::workers;
 
 /// One slice with a part on each of its nodes, in rising order of node. Made by

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use crate::os::{self, Errno, Kernel, Linux};
-use crate::vocabulary::{Error, ErrorKind, NodeId};
+use crate::types::{Error, ErrorKind, NodeId};
 
 const PAGES_PER_CALL: usize = 1024;
 

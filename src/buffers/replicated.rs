@@ -6,7 +6,7 @@ use super::Backing;
 use super::elements::Elements;
 use crate::os::thread::current_cpu;
 use crate::topology::Topology;
-use crate::vocabulary::{NodeId, NodeSet};
+use crate::types::{NodeId, NodeSet};
 
 /// Read-only data with one copy on each of its nodes. Made by [`BigBufferBuilder::replicated`] or
 /// [`BigBufferBuilder::replicated_file`]; share it between threads by reference or in an `Arc`.

@@ -12,7 +12,7 @@ use super::require_unregistered;
 use crate::os::Extent;
 use crate::pool;
 use crate::registry::{NodePool, WhenFull};
-use crate::vocabulary::{AllocError, Allocator, Cause, Error};
+use crate::types::{AllocError, Allocator, Cause, Error};
 
 /// An owned slice, like `Box<[T]>`, whose allocation can fail with an error.
 ///

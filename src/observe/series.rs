@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{PoolStats, Snapshot};
-use crate::layers::Stats;
+use crate::stack::Stats;
 
 pub(super) struct Series {
     pub(super) name: &'static str,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::outside;
-use crate::layers::Stats;
 use crate::pool::all_pools;
-use crate::sub_allocator::{Counters, PoolKind};
-use crate::vocabulary::{Error, NodeId};
+use crate::stack::Stats;
+use crate::stats::{Counters, PoolKind};
+use crate::types::{Error, NodeId};
 
 /// The figures of one kind of pool on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

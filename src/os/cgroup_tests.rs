@@ -2,7 +2,7 @@
 
 use super::Errno;
 use super::cgroup::CgroupMount;
-use super::fake::FakeKernel;
+use crate::testing::fake_kernel::FakeKernel;
 
 const V2_MOUNT: &str = "30 24 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";
 const V1_MOUNTS: &str = "31 24 0:27 / /v1/cpu rw - cgroup cgroup rw,cpu,cpuacct\n\

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Kernel;
 use super::text::{self, StackBytes};
-use crate::vocabulary::{KIB, NodeId};
+use crate::types::{KIB, NodeId};
 
 type Path = StackBytes<128>;
 

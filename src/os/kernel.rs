@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::{Errno, NodeMask};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 /// A range of addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

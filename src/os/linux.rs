@@ -7,7 +7,7 @@ use std::time::Duration;
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, MAX_NODES, NodeMask, text};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 const MPOL_MF_STRICT: c_uint = 1;
 const MPOL_MF_MOVE: c_uint = 2;

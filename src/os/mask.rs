@@ -1,6 +1,6 @@
 //! Bit masks in the kernel's layout, as large as any kernel's.
 
-use crate::vocabulary::{CpuSet, NodeId, NodeSet};
+use crate::types::{CpuSet, NodeId, NodeSet};
 
 /// The largest `1 << NODES_SHIFT` on any architecture.
 pub(crate) const MAX_NODES: usize = 1024;

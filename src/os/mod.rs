@@ -5,10 +5,7 @@ pub(crate) mod cgroup;
 mod cgroup_tests;
 #[allow(unsafe_code)]
 mod descriptor;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code))]
-#[allow(unsafe_code)]
-pub(crate) mod fake;
+mod errors;
 pub(crate) mod huge;
 #[allow(unsafe_code)]
 mod kernel;
@@ -17,6 +14,8 @@ mod linux;
 #[allow(unsafe_code)]
 mod lock;
 mod mask;
+#[allow(unsafe_code)]
+pub(crate) mod metadata;
 pub(crate) mod nodes;
 #[allow(unsafe_code)]
 mod prefetch;
@@ -29,6 +28,7 @@ pub(crate) mod text;
 pub(crate) mod thread;
 
 pub(crate) use descriptor::Descriptor;
+pub(crate) use errors::{refusal_from, system_failure};
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
 pub(crate) use linux::{Linux, page_nodes};
 pub(crate) use lock::{ForkLock, Lock, Signal, is_forking, set_forking};

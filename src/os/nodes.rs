@@ -2,7 +2,7 @@
 
 use super::text::{self, StackBytes};
 use super::{CpuMask, Errno, Kernel, NodeMask};
-use crate::vocabulary::{IdListParser, KIB, NodeId};
+use crate::types::{IdListParser, KIB, NodeId};
 
 const ONLY_NODE: NodeId = NodeId::new(0);
 const LOCAL_DISTANCE: u32 = 10;

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use super::mask::Mask;
 use super::{Errno, Kernel};
-use crate::vocabulary::IdListParser;
+use crate::types::IdListParser;
 
 /// A short byte string that is always followed by a NUL.
 #[derive(Clone)]

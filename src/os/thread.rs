@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use super::linux::MAXNODE;
 use super::{CpuMask, Errno, NodeMask};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 const THIS_THREAD: libc::pid_t = 0;
 

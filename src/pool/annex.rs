@@ -1,4 +1,4 @@
-//! Annexes: further pools on the ledger of a node's pool, their host. Each has its own regions.
+//! Annexes: further pools on the budget of a node's pool, their host. Each has its own regions.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -6,27 +6,27 @@ use super::cache_list::Whose;
 use super::purge::Purge;
 use super::size_class::span_bytes;
 use super::{Pool, Request, Thread, all_pools, now_millis};
-use crate::vocabulary::Cause;
+use crate::types::Cause;
 
 impl Pool {
     pub(crate) fn is_annex(&self) -> bool {
-        self.sub.ledger().is_annex()
+        self.sub.budget().is_annex()
     }
 
-    fn on_same_ledger(&self) -> impl Iterator<Item = &'static Self> + use<> {
-        let ledger = self.sub.ledger();
-        all_pools().filter(|pool| pool.sub.ledger().is(ledger))
+    fn on_same_budget(&self) -> impl Iterator<Item = &'static Self> + use<> {
+        let budget = self.sub.budget();
+        all_pools().filter(|pool| pool.sub.budget().is(budget))
     }
 
     /// The pool whose figures include this one's: itself, unless it is an annex.
     pub(crate) fn host(&self) -> &Self {
-        let host = || self.on_same_ledger().find(|pool| !pool.is_annex());
+        let host = || self.on_same_budget().find(|pool| !pool.is_annex());
         self.is_annex().then(host).flatten().unwrap_or(self)
     }
 
-    /// The open annexes on this pool's ledger.
+    /// The open annexes on this pool's budget.
     pub(crate) fn annexes(&self) -> impl Iterator<Item = &'static Self> + use<> {
-        self.on_same_ledger().filter(|pool| pool.is_annex() && !pool.is_closed())
+        self.on_same_budget().filter(|pool| pool.is_annex() && !pool.is_closed())
     }
 
     /// As `close`, but the node's figures go on counting as open.
@@ -35,15 +35,15 @@ impl Pool {
         self.trim();
     }
 
-    /// The other pools on the ledger, but for those whose visitor this thread is inside.
+    /// The other pools on the budget, but for those whose visitor this thread is inside.
     fn siblings(&self, thread: &Thread) -> impl Iterator<Item = &'static Self> {
-        self.on_same_ledger()
+        self.on_same_budget()
             .filter(move |&other| !std::ptr::eq(self, other) && !thread.is_calling_out(other))
     }
 
-    /// How many of the ledger's transits may be this thread's own, and so not worth waiting for.
-    pub(super) fn calls_out_on_ledger(&self, thread: &Thread) -> usize {
-        self.on_same_ledger().filter(|pool| thread.is_calling_out(pool)).count()
+    /// How many of the budget's transits may be this thread's own, and so not worth waiting for.
+    pub(super) fn calls_out_on_budget(&self, thread: &Thread) -> usize {
+        self.on_same_budget().filter(|pool| thread.is_calling_out(pool)).count()
     }
 
     /// The bytes that the heap gives out for a request: its slab, or its own span. The size must be
@@ -55,10 +55,10 @@ impl Pool {
 
     /// If so, nothing that another pool gives up can help.
     fn is_past_own_limit(&self, request: Request) -> bool {
-        self.is_annex() && self.sub.ledger().annex_room() < self.span_bytes_for(request)
+        self.is_annex() && self.sub.budget().annex_room() < self.span_bytes_for(request)
     }
 
-    /// Decommits what idles in those other pools on the ledger that could end such a shortage, and
+    /// Decommits what idles in those other pools on the budget that could end such a shortage, and
     /// returns whether there was any. It leaves threads' caches alone.
     pub(crate) fn take_from_siblings(
         &self,
@@ -97,7 +97,7 @@ impl Pool {
         }
     }
 
-    /// The annexes on other ledgers that may hold the room to register which a request lacks.
+    /// The annexes on other budgets that may hold the room to register which a request lacks.
     pub(crate) fn distant_annexes(
         &self,
         thread: &Thread,
@@ -106,8 +106,8 @@ impl Pool {
         let could_help = !self.is_past_own_limit(request);
         all_pools().filter(move |other| {
             could_help
-                && other.sub.ledger().annex_held() > 0
-                && !other.sub.ledger().is(self.sub.ledger())
+                && other.sub.budget().annex_held() > 0
+                && !other.sub.budget().is(self.sub.budget())
                 && !other.is_closed()
                 && !thread.is_calling_out(other)
         })

@@ -3,7 +3,7 @@
 use std::ptr;
 
 use super::size_class::{CLASSES, Class, most_cached};
-use super::tally::Charge;
+use super::thread_stats::Charge;
 use crate::os::prefetch;
 
 /// A pop prefetches the block this many places further down. Nothing else reads a free block, so

@@ -2,22 +2,22 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::address_map::{self, Tag, record};
-use super::cache::Cache;
-use super::heap::Goal;
+use super::central::KEPT_SLABS;
+use super::page_heap::Goal;
+use super::pagemap::{self, Tag, record};
 use super::size_class::{PAGE, span_bytes};
-use super::slabs::KEPT_SLABS;
 use super::span::Span;
+use super::thread_cache::ThreadCache;
 use super::{
     Block, CachedLayer, Class, Effort, Entered, Layer, Pool, Request, Thread, fork, misuse,
     now_millis,
 };
-use crate::vocabulary::{Cause, Refusal};
+use crate::types::{Cause, Refusal};
 
 /// Busy threads can take reclaimed memory into their caches again before the request gets to it.
 const MOST_RECLAIMS: u32 = 4;
 
-/// A block that a caller holds, as the address map knows it. Having one is the right to free it.
+/// A block that a caller holds, as the pagemap knows it. Having one is the right to free it.
 pub(crate) struct LiveBlock {
     pool: &'static Pool,
     address: usize,
@@ -34,9 +34,9 @@ impl LiveBlock {
     /// `address` must be a live block. Only its holder may free or resize the result.
     #[inline]
     pub(crate) unsafe fn at(address: usize) -> Self {
-        fork::leave_parents_board();
+        fork::leave_parents_segment();
         let tag = Tag::of(address);
-        let Some(pool) = address_map::owner(address).filter(|_| tag != Tag::NONE) else {
+        let Some(pool) = pagemap::owner(address).filter(|_| tag != Tag::NONE) else {
             misuse::not_a_live_block(address)
         };
         let class = tag.class();
@@ -105,7 +105,7 @@ impl Pool {
             Some(class) => {
                 let address = self.allocate_small(thread, class, request.effort)?;
                 misuse::small::hand_out(address);
-                Ok(Block { address, size: class.size(), dirty: class.size() })
+                Ok(Block { address, size: class.size(), nonzero: class.size() })
             }
             None => {
                 let block = self.allocate_span(thread, request)?;
@@ -153,13 +153,13 @@ impl Pool {
         let new_slab = |effort| {
             let goal = Goal::New { bytes: class.slab_shape().bytes, align: PAGE };
             let slab = self.obtain(thread, goal, effort)?.start;
-            self.start_slab(thread.cache_of(self).map_or(0, Cache::shard), class, slab);
+            self.start_slab(thread.cache_of(self).map_or(0, ThreadCache::shard), class, slab);
             Ok(slab)
         };
         let borrow = |kept| {
             self.pop_small(thread, class, |_, slots| self.take_from_any_shard(kept, class, slots))
         };
-        if let Some(block) = new_slab(Effort::Warm).ok().or_else(|| borrow(KEPT_SLABS)) {
+        if let Some(block) = new_slab(Effort::Dirty).ok().or_else(|| borrow(KEPT_SLABS)) {
             return Ok(block);
         }
         new_slab(effort).or_else(|refusal: Refusal| match refusal.cause.may_pass() {
@@ -177,7 +177,7 @@ impl Pool {
             let bins = cache.bins();
             if let Some(address) = bins.of(class).pop() {
                 bins.medium_bytes -= size;
-                return Ok(Block { address, size, dirty: size });
+                return Ok(Block { address, size, nonzero: size });
             }
             bins.resize(class, |capacity| capacity + 1);
         }
@@ -185,12 +185,12 @@ impl Pool {
         // Gaps in regions that visitors have seen cannot be traded for memory elsewhere.
         let wants_room = request.is_growing
             && request.align <= PAGE
-            && request.effort >= Effort::Warm
+            && request.effort >= Effort::Dirty
             && !self.sub.is_visited();
         let roomy = wants_room.then(|| self.heap.lock().take_with_room(size)).flatten();
         let span = roomy.map_or_else(|| self.obtain(thread, goal, request.effort), Ok)?;
         Tag::new(self.key, Class::medium(size)).put_on(span.start);
-        Ok(Block { address: span.start, size, dirty: span.dirty })
+        Ok(Block { address: span.start, size, nonzero: span.nonzero })
     }
 
     fn free_small(&self, cache: Option<Entered>, class: Class, address: usize) -> bool {
@@ -245,7 +245,7 @@ impl Layer for &'static Pool {
 
     #[inline]
     fn allocate(&self, thread: &Thread, request: Request) -> Result<Block, Refusal> {
-        fork::leave_parents_board();
+        fork::leave_parents_segment();
         if thread.is_calling_out(self) {
             return Err(Cause::Reentrant.into());
         }
@@ -310,7 +310,7 @@ impl CachedLayer for &'static Pool {
         let size = bin.charge().size();
         let address = bin.pop()?;
         misuse::small::hand_out(address);
-        Some(Block { address, size, dirty: size })
+        Some(Block { address, size, nonzero: size })
     }
 
     #[inline(always)]

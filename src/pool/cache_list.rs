@@ -1,4 +1,4 @@
-//! All of a pool's thread caches: making and parking them, adding up their tallies, and taking
+//! All of a pool's thread caches: making and parking them, adding up their thread stats, and taking
 //! back what they hold. Relaxed throughout: the lock on the list orders it.
 
 use std::sync::atomic::AtomicBool;
@@ -6,18 +6,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bins::Bins;
-use super::cache::Cache;
-use super::slabs::SHARDS;
+use super::central::SHARDS;
+use super::thread_cache::ThreadCache;
 use super::{Key, POOL_LIST, Pool, Thread, Totals, all_pools};
-use crate::os::{Lock, MAX_NODES, is_forking, process};
-use crate::sub_allocator::metadata;
-use crate::vocabulary::MIB;
+use crate::os::{Lock, MAX_NODES, is_forking, metadata, process};
+use crate::types::MIB;
 
 /// For each node, the caches of finished threads, linked through `next_of_pool`.
-pub(super) static PARKED: Lock<[Option<&'static Cache>; MAX_NODES]> = Lock::new([None; MAX_NODES]);
+pub(super) static PARKED: Lock<[Option<&'static ThreadCache>; MAX_NODES]> =
+    Lock::new([None; MAX_NODES]);
 
 pub(super) struct CacheList {
-    first: Option<&'static Cache>,
+    first: Option<&'static ThreadCache>,
     caches_in_shard: [u32; SHARDS],
 }
 
@@ -25,12 +25,12 @@ impl CacheList {
     pub(super) const EMPTY: Self = Self { first: None, caches_in_shard: [0; SHARDS] };
 
     /// Reads each link ahead, so the cache just returned may be removed.
-    pub(super) fn iter(&self) -> impl Iterator<Item = &'static Cache> + use<> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &'static ThreadCache> + use<> {
         std::iter::successors(self.first, |cache| cache.next_of_pool.get())
     }
 
     /// The cache joins the emptiest shard, which makes a new thread heir to a finished one's slabs.
-    fn push(&mut self, cache: &'static Cache) {
+    fn push(&mut self, cache: &'static ThreadCache) {
         let shard = (0..SHARDS).min_by_key(|&shard| self.caches_in_shard[shard]).unwrap_or(0);
         self.caches_in_shard[shard] += 1;
         cache.shard.store(shard, Relaxed);
@@ -41,7 +41,7 @@ impl CacheList {
         }
     }
 
-    fn remove(&mut self, cache: &Cache) {
+    fn remove(&mut self, cache: &ThreadCache) {
         self.caches_in_shard[cache.shard()] -= 1;
         let (previous, next) = (cache.previous_of_pool.get(), cache.next_of_pool.get());
         match previous {
@@ -63,11 +63,11 @@ pub(super) enum Whose {
 }
 
 impl Whose {
-    fn includes(self, cache: &Cache) -> bool {
+    fn includes(self, cache: &ThreadCache) -> bool {
         if self == Self::Everyone {
             return true;
         }
-        let totals = cache.tally.totals();
+        let totals = cache.stats.totals();
         let calls = totals.allocations.wrapping_add(totals.frees);
         let is_idle = cache.calls_when_seen.swap(calls, Relaxed) == calls;
         is_idle && cache.calls_when_emptied.swap(calls, Relaxed) != calls
@@ -90,7 +90,7 @@ pub(crate) fn divert_fast_paths(on: bool) {
 }
 
 impl Pool {
-    fn open_gate(&self, cache: &Cache) {
+    fn open_gate(&self, cache: &ThreadCache) {
         let key = if IS_DIVERTED.load(Relaxed) { self.key.diverted() } else { self.key };
         cache.gate.open(key.0);
     }
@@ -98,11 +98,11 @@ impl Pool {
     /// Threads together may cache a quarter of what the pool holds. That can be far more than an
     /// idle thread should keep, so it relies on the barrier that lets others take it back.
     pub(super) fn review_medium_budget(&self) {
-        let ledger = self.sub.ledger();
-        let share = ledger.held() / 4 / self.threads().max(1);
+        let budget = self.sub.budget();
+        let share = budget.held() / 4 / self.threads().max(1);
         let most = if process::has_barrier() { 64 * MIB } else { 2 * MIB };
         let budget =
-            share.clamp(2 * MIB, most).min(ledger.limit().map_or(most, |limit| limit / 16));
+            share.clamp(2 * MIB, most).min(budget.limit().map_or(most, |limit| limit / 16));
         self.medium_budget.store(budget, Relaxed);
     }
 
@@ -110,12 +110,12 @@ impl Pool {
         self.node().get() as usize % MAX_NODES
     }
 
-    fn park(&self, cache: &'static Cache) {
+    fn park(&self, cache: &'static ThreadCache) {
         let top = &mut PARKED.lock()[self.parking_slot()];
         cache.next_of_pool.set(top.replace(cache));
     }
 
-    fn unpark_or_make(&self) -> Option<&'static Cache> {
+    fn unpark_or_make(&self) -> Option<&'static ThreadCache> {
         {
             let top = &mut PARKED.lock()[self.parking_slot()];
             if let Some(cache) = *top {
@@ -125,11 +125,11 @@ impl Pool {
         }
         let (kernel, node) = (self.sub.kernel(), self.node());
         let slots = metadata::words(kernel, node).ok()?;
-        metadata::place(kernel, node, || Cache::new(Bins::new(slots))).ok()
+        metadata::place(kernel, node, || ThreadCache::new(Bins::new(slots))).ok()
     }
 
     /// A cache for the calling thread; `None` if the pool is closed or there is no memory for one.
-    pub(super) fn open_cache(&'static self, is_away: bool) -> Option<&'static Cache> {
+    pub(super) fn open_cache(&'static self, is_away: bool) -> Option<&'static ThreadCache> {
         let cache = self.unpark_or_make()?;
         let mut caches = self.caches.lock();
         if self.is_closed() {
@@ -137,7 +137,7 @@ impl Pool {
             return None;
         }
         cache.pool.set(Some(self));
-        cache.tally.set_away(is_away);
+        cache.stats.set_away(is_away);
         cache.calls_when_seen.store(0, Relaxed);
         cache.calls_when_emptied.store(0, Relaxed);
         self.open_gate(cache);
@@ -152,7 +152,7 @@ impl Pool {
     /// # Safety
     ///
     /// The cache must be the calling thread's in this pool, and the thread must not use it again.
-    pub(super) unsafe fn close_cache(&self, cache: &'static Cache) -> bool {
+    pub(super) unsafe fn close_cache(&self, cache: &'static ThreadCache) -> bool {
         let mut caches = self.caches.lock();
         // SAFETY: the lock is held, and the caller owns the cache.
         let held_any = unsafe { cache.empty_into(self) };
@@ -161,10 +161,10 @@ impl Pool {
         held_any
     }
 
-    pub(super) fn unlist(&self, caches: &mut CacheList, cache: &Cache) {
+    pub(super) fn unlist(&self, caches: &mut CacheList, cache: &ThreadCache) {
         cache.gate.shut(Key::NONE.0);
         cache.pool.set(None);
-        cache.tally.retire(self.counters());
+        cache.stats.retire(self.counters());
         caches.remove(cache);
         self.threads.fetch_sub(1, Relaxed);
         self.review_medium_budget();
@@ -203,7 +203,7 @@ impl Pool {
     /// Everything that threads have counted, and the number of threads still counting.
     pub(crate) fn totals(&self) -> (Totals, usize) {
         let caches = self.caches.lock();
-        let tallies = caches.iter().map(|cache| cache.tally.totals());
-        (tallies.fold(Totals::retired(self.counters()), Totals::plus), self.threads())
+        let stats = caches.iter().map(|cache| cache.stats.totals());
+        (stats.fold(Totals::retired(self.counters()), Totals::plus), self.threads())
     }
 }

@@ -1,7 +1,7 @@
 //! A pool's part in memory that is mapped directly, past its heap.
 
 use super::{Pool, Thread, fork};
-use crate::vocabulary::{Cause, Refusal};
+use crate::types::{Cause, Refusal};
 
 impl Pool {
     /// What comes before any request, whatever its size.
@@ -19,7 +19,7 @@ impl Pool {
 
     /// What comes before any change to a pool's figures.
     pub(crate) fn prepare_to_count() {
-        fork::leave_parents_board();
+        fork::leave_parents_segment();
     }
 
     /// Gives the kernel all that idles here and in the pools that compete for the same room, and

@@ -11,9 +11,9 @@ use loom::sync::Mutex;
 use loom::sync::atomic::fence;
 use loom::thread::{self, JoinHandle};
 
-#[path = "gate.rs"]
+#[path = "asymmetric_lock.rs"]
 #[allow(clippy::duplicate_mod)]
-mod gate;
+mod asymmetric_lock;
 
 mod sync {
     pub(super) use loom::sync::atomic::{AtomicBool, AtomicU32};
@@ -23,7 +23,7 @@ mod sync {
     }
 }
 
-use gate::Gate;
+use asymmetric_lock::AsymmetricLock;
 
 const KEY: u32 = 7;
 const NO_KEY: u32 = 0;
@@ -32,7 +32,7 @@ type Block = u8;
 
 /// A pool with one thread's cache.
 struct Pool {
-    gate: Gate,
+    gate: AsymmetricLock,
     bin: UnsafeCell<Vec<Block>>,
     cache_list: Mutex<()>,
     slabs: Mutex<Vec<Block>>,
@@ -87,7 +87,10 @@ fn explore(preemptions: usize, scenario: fn(&Arc<Pool>) -> Option<Block>) {
     model.preemption_bound.get_or_insert(preemptions);
     model.check(move || {
         let pool = Arc::new(Pool {
-            gate: Gate { key: sync::AtomicU32::new(KEY), inside: sync::AtomicBool::new(false) },
+            gate: AsymmetricLock {
+                key: sync::AtomicU32::new(KEY),
+                inside: sync::AtomicBool::new(false),
+            },
             bin: UnsafeCell::new(Vec::new()),
             cache_list: Mutex::new(()),
             slabs: Mutex::new(Vec::new()),

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::cache_list::PARKED;
 use super::{POOL_LIST, Pool, Thread, all_pools};
-use crate::os::{self, ForkLock, Lock, process};
-use crate::sub_allocator::{PROCESS_ADMISSIONS, board, metadata};
+use crate::budget::PROCESS_BOOKINGS;
+use crate::os::{self, ForkLock, Lock, metadata, process};
+use crate::stats::segment;
 
 /// For callers that must create at most one pool for a purpose and cannot use another kind of lock.
 pub(crate) static CREATION: Lock<()> = Lock::new(());
@@ -42,23 +43,23 @@ fn for_each_inner_lock(mut visit: impl FnMut(&dyn ForkLock)) {
     all_pools().for_each(|pool| pool.for_each_lock(&mut visit));
     visit(&PARKED);
     visit(metadata::fork_lock());
-    visit(board::fork_lock());
-    visit(PROCESS_ADMISSIONS.fork_lock());
+    visit(segment::fork_lock());
+    visit(PROCESS_BOOKINGS.fork_lock());
 }
 
-/// The parent's id, from its handler until the child has left its board; otherwise 0. Relaxed: any
+/// The parent's id, from its handler until the child has left its segment; otherwise 0. Relaxed: any
 /// other thread that reads it finds 0 or its own process.
 static FORKING_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Other libraries' handlers can run in a child before ours, and must not count on the parent's
-/// board. Every slow path calls this before it counts.
+/// segment. Every slow path calls this before it counts.
 #[inline]
-pub(super) fn leave_parents_board() {
+pub(super) fn leave_parents_segment() {
     let parent = FORKING_PROCESS.load(Relaxed);
     if parent != 0 && os::is_forking() && parent != std::process::id() {
         FORKING_PROCESS.store(0, Relaxed);
         // SAFETY: this is the child, and its handlers are still running on its one thread.
-        unsafe { board::in_child() };
+        unsafe { segment::in_child() };
     }
 }
 
@@ -68,13 +69,13 @@ unsafe extern "C" fn before_fork() {
     for_each_inner_lock(|lock| lock.hold());
     // SAFETY: those are all the locks there are, and a pool made from here on joins the fork.
     unsafe { os::set_forking(true) };
-    board::before_fork();
+    segment::before_fork();
     FORKING_PROCESS.store(std::process::id(), Relaxed);
 }
 
 unsafe extern "C" fn after_fork() {
     FORKING_PROCESS.store(0, Relaxed);
-    board::after_fork();
+    segment::after_fork();
     // SAFETY: `before_fork` and `join_fork_under_way` held them all on this thread.
     unsafe {
         os::set_forking(false);
@@ -89,11 +90,11 @@ unsafe extern "C" fn in_child() {
     // A new PID namespace could give the child its parent's id, so this does not compare them.
     if FORKING_PROCESS.load(Relaxed) != 0 {
         // SAFETY: a forked child has one thread.
-        unsafe { board::in_child() };
+        unsafe { segment::in_child() };
     }
     // SAFETY: that thread is the one that ran `before_fork`.
     unsafe { after_fork() };
-    PROCESS_ADMISSIONS.forget_bookings();
+    PROCESS_BOOKINGS.forget_bookings();
     for pool in all_pools() {
         let own = Thread::current().existing_cache_of(pool);
         let mut caches = pool.caches.lock();
@@ -102,7 +103,7 @@ unsafe extern "C" fn in_child() {
             pool.unlist(&mut caches, cache);
         }
         pool.end_transits(&mut pool.heap.lock(), usize::MAX);
-        // Commits take no lock, so one may have come between the board's copy and the fork.
-        pool.counters().held.store(pool.sub.ledger().held(), Relaxed);
+        // Commits take no lock, so one may have come between the segment's copy and the fork.
+        pool.counters().held.store(pool.sub.budget().held(), Relaxed);
     }
 }

@@ -1,15 +1,15 @@
-//! Gets a span for a goal: from warm memory, or by committing more.
+//! Gets a span for a goal: from dirty memory, or by committing more.
 
 use std::time::Duration;
 
-use super::address_map::{self, LEAF_SPAN};
-use super::heap::{Appetite, Claim, Goal, Heap};
+use super::page_heap::{Appetite, Claim, Goal, PageHeap};
+use super::pagemap::{self, LEAF_SPAN};
 use super::purge::Purge;
 use super::span::{Edges, Span, State};
 use super::{Effort, Pool, Thread, now_millis};
 use crate::os::process;
 use crate::sub_allocator::HUGE_PAGE;
-use crate::vocabulary::{Cause, MIB, Refusal};
+use crate::types::{Cause, MIB, Refusal};
 
 const FRUGAL: Appetite = Appetite { step: 0, most: 0 };
 /// Bounds the trading of idle memory for new, which other threads' frees could keep going.
@@ -27,8 +27,8 @@ impl Pool {
         goal: Goal,
         effort: Effort,
     ) -> Result<Span, Refusal> {
-        let warm = if effort >= Effort::Warm { self.heap.lock().satisfy(goal) } else { None };
-        match warm {
+        let dirty = if effort >= Effort::Dirty { self.heap.lock().satisfy(goal) } else { None };
+        match dirty {
             Some(span) => Ok(span),
             None if effort >= Effort::Grow => self.grow(thread, goal),
             None => Err(Cause::Limit.into()),
@@ -43,7 +43,7 @@ impl Pool {
             if self.is_closed() {
                 return Err(Cause::Closed.into());
             }
-            let transits = self.sub.ledger().transits();
+            let transits = self.sub.budget().transits();
             let mut heap = self.heap.lock();
             if let Some(span) = heap.satisfy(goal) {
                 return Ok(span);
@@ -52,7 +52,7 @@ impl Pool {
             let claim = heap.claim(goal, appetite, is_visited);
             let has_spare = claim.as_ref().is_some_and(|claim| claim.has_spare);
             let others_in_transit = heap.in_transit > 0;
-            let warm_bytes = heap.warm.bytes();
+            let dirty_bytes = heap.dirty.bytes();
             if has_spare {
                 self.begin_transit(&mut heap);
             }
@@ -80,10 +80,10 @@ impl Pool {
             }
             // What other threads did since the look at the heap may have made room, too.
             let is_sibling_moving = refusal.cause == Cause::Limit
-                && transits.max(self.sub.ledger().transits()) > self.calls_out_on_ledger(thread);
+                && transits.max(self.sub.budget().transits()) > self.calls_out_on_budget(thread);
             let heap = self.heap.lock();
             let is_moving = is_sibling_moving || others_in_transit || heap.in_transit > 0;
-            let has_gained = heap.warm.bytes() > warm_bytes;
+            let has_gained = heap.dirty.bytes() > dirty_bytes;
             drop(heap);
             if !(is_moving || has_gained) || naps == MOST_TRANSIT_NAPS {
                 return Err(refusal);
@@ -97,8 +97,8 @@ impl Pool {
 
     /// Regions that visitors have seen never merge, so they come larger.
     fn appetite(&self, is_visited: bool) -> Appetite {
-        let (ledger, held) = (self.sub.ledger(), self.sub.committed());
-        let (step, most) = match (is_visited, ledger.limit()) {
+        let (budget, held) = (self.sub.budget(), self.sub.committed());
+        let (step, most) = match (is_visited, budget.limit()) {
             (false, _) => ((held / 8).min(16 * MIB), usize::MAX),
             (true, limit) => {
                 // One block can pin a whole region, so no region takes much of a limit.
@@ -106,12 +106,12 @@ impl Pool {
                 ((held / 2).min(256 * MIB), most)
             }
         };
-        Appetite { step: step.max(HUGE_PAGE / 2), most: most.min(ledger.room()) }
+        Appetite { step: step.max(HUGE_PAGE / 2), most: most.min(budget.room()) }
     }
 
     fn reserve(&'static self, bytes: usize, align: usize) -> Result<(), Refusal> {
         let reservation = self.sub.reserve(bytes + align.saturating_sub(HUGE_PAGE), LEAF_SPAN)?;
-        if let Err(refusal) = address_map::claim(reservation, self) {
+        if let Err(refusal) = pagemap::claim(reservation, self) {
             // SAFETY: reserved just above, and never given to the heap.
             unsafe { self.sub.release(reservation) };
             return Err(refusal);
@@ -120,17 +120,17 @@ impl Pool {
         Ok(())
     }
 
-    /// `Ok(None)` if another thread took the warm pages that the claim counted on.
+    /// `Ok(None)` if another thread took the dirty pages that the claim counted on.
     fn commit(&self, thread: &Thread, claim: &Claim, goal: Goal) -> Result<Option<Span>, Refusal> {
         let mut span = claim.span;
-        // SAFETY: the claim is whole granules that were cold, and is taken until it is inserted
+        // SAFETY: the claim is whole granules that were retained, and is taken until it is inserted
         // below, which also keeps its reservation from being released.
         let commit = || unsafe { self.sub.commit(span.extent(), claim.open_from) };
         let outcome = thread.call_out(self, commit);
-        span.state = State::Cold;
+        span.state = State::Retained;
         if outcome.is_ok() {
-            span.state = State::Warm;
-            span.dirty = if self.sub.commits_zeros() { 0 } else { span.len };
+            span.state = State::Dirty;
+            span.nonzero = if self.sub.commits_zeros() { 0 } else { span.len };
             span.freed_at = now_millis();
             self.review_medium_budget();
             if self.sub.is_visited() {
@@ -143,23 +143,23 @@ impl Pool {
         outcome.map(|()| heap.satisfy(goal))
     }
 
-    pub(super) fn begin_transit(&self, heap: &mut Heap) {
+    pub(super) fn begin_transit(&self, heap: &mut PageHeap) {
         heap.in_transit += 1;
-        self.sub.ledger().begin_transit();
+        self.sub.budget().begin_transit();
     }
 
     /// Ends at most `count`: a forked child has ended them all, its own thread's included.
-    pub(super) fn end_transits(&self, heap: &mut Heap, count: usize) {
+    pub(super) fn end_transits(&self, heap: &mut PageHeap, count: usize) {
         let count = count.min(heap.in_transit);
         heap.in_transit -= count;
-        self.sub.ledger().end_transits(count);
+        self.sub.budget().end_transits(count);
     }
 
     /// Gives up free spans that are too small for the request, so that it can have new pages.
     fn make_room(&self, thread: &Thread, cause: Cause, bytes: usize) -> bool {
-        let idle = self.heap.lock().warm.bytes();
+        let idle = self.heap.lock().dirty.bytes();
         match cause {
-            Cause::Limit if self.sub.ledger().room().saturating_add(idle) < bytes => false,
+            Cause::Limit if self.sub.budget().room().saturating_add(idle) < bytes => false,
             Cause::AddressSpace | Cause::MemoryLock => self.release_idle(thread),
             _ => self.purge(thread, Purge::AtLeast(bytes)) > 0,
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::os::{Linux, MAX_NODES, NodeMask, nodes, thread};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 struct Machine {
     with_memory: NodeMask,

@@ -2,9 +2,9 @@
 
 use std::ptr::{self, NonNull};
 
-use super::address_map::Tag;
+use super::pagemap::Tag;
 use super::{Class, Entered, Key, LiveBlock, Pool, Thread, misuse, zeroing};
-use crate::vocabulary::Refusal;
+use crate::types::Refusal;
 
 /// How far a request may go for memory. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,7 +12,7 @@ pub(crate) enum Effort {
     /// The thread's own cache.
     Cache,
     /// What the pool has committed.
-    Warm,
+    Dirty,
     /// New memory from the kernel.
     Grow,
     /// What idles in other threads' caches and other pools.
@@ -52,7 +52,7 @@ pub(crate) struct Block {
     pub(super) address: usize,
     pub(super) size: usize,
     /// Only this many leading bytes may be non-zero.
-    pub(super) dirty: usize,
+    pub(super) nonzero: usize,
 }
 
 impl Block {
@@ -75,8 +75,8 @@ impl Block {
     /// Zeroes the first `bytes`, without touching pages that are fresh from the kernel.
     #[inline(always)]
     pub(crate) fn zeroed(self, bytes: usize) -> Self {
-        // SAFETY: nobody else has the block yet, and `dirty` is at most its size.
-        unsafe { zeroing::clear(self.as_ptr(), bytes.min(self.dirty)) };
+        // SAFETY: nobody else has the block yet, and `nonzero` is at most its size.
+        unsafe { zeroing::clear(self.as_ptr(), bytes.min(self.nonzero)) };
         self
     }
 }
@@ -220,14 +220,14 @@ pub(crate) fn resize(block: &mut LiveBlock, size: usize, align: usize) -> Resize
         return Resized::No;
     }
     let (stack, thread) = (block.pool().owner(), Thread::current());
-    if stack.resize(thread, block, size, Effort::Warm) {
+    if stack.resize(thread, block, size, Effort::Dirty) {
         return Resized::InPlace;
     }
     // The caller's own request will ask to pass them, and must not find its allowance spent.
     if stack.has_waiters() {
         return Resized::No;
     }
-    match stack.allocate(thread, Request::new(size, align).growing().with(Effort::Warm)) {
+    match stack.allocate(thread, Request::new(size, align).growing().with(Effort::Dirty)) {
         Ok(idle) => Resized::Into(idle),
         Err(_) => in_place_if(stack.resize(thread, block, size, Effort::Grow)),
     }

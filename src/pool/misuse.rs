@@ -21,7 +21,7 @@ pub(super) mod small {
     use std::sync::atomic::Ordering::Relaxed;
 
     use super::not_a_live_block;
-    use crate::pool::address_map::handed_out_bit;
+    use crate::pool::pagemap::handed_out_bit;
     use crate::pool::size_class::MIN_ALIGN;
 
     pub(in crate::pool) fn hand_out(block: usize) {

@@ -1,4 +1,4 @@
-//! Cuts a node's regions into blocks: spans, slabs and thread caches, the address map that leads
+//! Cuts a node's regions into blocks: spans, slabs and thread caches, the pagemap that leads
 //! from a block back to its pool, and the thread record.
 //!
 //! Nothing here allocates or unwinds. Locks are taken in this order, and `fork` takes them all:
@@ -8,21 +8,20 @@
 //! 3. one pool's list of caches
 //! 4. that pool's lists of slabs, by shard and then by class
 //! 5. that pool's heap
-//! 6. parked caches, metadata, the board, admissions
+//! 6. parked caches, metadata, the segment, bookings
 //!
 //! A thread inside its cache takes only 4 and 5. Users' code runs with no lock held.
 
-#[allow(unsafe_code)]
-mod address_map;
 mod annex;
+mod asymmetric_lock;
 #[allow(unsafe_code)]
 mod bins;
 #[allow(unsafe_code)]
 mod blocks;
 #[allow(unsafe_code)]
-mod cache;
-#[allow(unsafe_code)]
 mod cache_list;
+mod central;
+mod decay;
 mod direct;
 #[allow(unsafe_code)]
 #[cfg(test)]
@@ -30,25 +29,26 @@ mod foreign_free_model;
 #[allow(unsafe_code)]
 mod fork;
 mod free_index;
-mod gate;
 #[allow(unsafe_code)]
 mod growth;
-mod heap;
 mod home;
 #[allow(unsafe_code)]
 mod layer;
 mod misuse;
+mod page_heap;
+#[allow(unsafe_code)]
+mod pagemap;
 #[allow(unsafe_code)]
 mod purge;
-mod reclaim;
 mod size_class;
-mod slabs;
 mod span;
-mod tally;
 #[allow(unsafe_code)]
 mod thread;
 #[allow(unsafe_code)]
+mod thread_cache;
+#[allow(unsafe_code)]
 mod thread_slot;
+mod thread_stats;
 #[cfg(any(test, fuzzing))]
 mod validate;
 #[allow(unsafe_code)]
@@ -68,27 +68,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-pub(crate) use address_map::Key;
-pub(crate) use address_map::owner;
 pub(crate) use blocks::LiveBlock;
-pub(crate) use cache::Entered;
 pub(crate) use cache_list::divert_fast_paths;
 pub(crate) use fork::CREATION;
 pub(crate) use layer::{
     Block, CachedLayer, Effort, Layer, Request, Resized, allocate_cached, allocate_default_cached,
     free, free_cached, free_default_cached, resize, small_block_suits, small_size,
 };
+pub(crate) use pagemap::Key;
+pub(crate) use pagemap::owner;
 pub(crate) use size_class::{Class, MIN_ALIGN, PAGE, SMALL_MAX};
-pub(crate) use tally::{BALANCE_BOUND, Totals, publish};
 pub(crate) use thread::Thread;
+pub(crate) use thread_cache::Entered;
+pub(crate) use thread_stats::{BALANCE_BOUND, Totals, publish};
 
-use crate::os::{Lock, StaticRef, process};
-use crate::sub_allocator::{Counters, PoolKind, SubAllocator, SubAllocatorSettings, metadata};
-use crate::vocabulary::{Cause, NodeId, Refusal};
+use crate::os::{Lock, StaticRef, metadata, process};
+use crate::stats::{Counters, PoolKind};
+use crate::sub_allocator::{SubAllocator, SubAllocatorSettings};
+use crate::types::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
+use central::{SHARDS, Shard};
 use free_index::FreeIndex;
-use heap::Heap;
-use slabs::{SHARDS, Shard};
+use page_heap::PageHeap;
 use span::SpanList;
 
 /// A pool's control block. It is never unmapped, so handles to a closed pool stay safe.
@@ -109,7 +110,7 @@ pub(crate) struct Pool {
     older: StaticRef<Pool>,
     caches: Lock<CacheList>,
     shards: &'static [Shard; SHARDS],
-    heap: Lock<Heap>,
+    heap: Lock<PageHeap>,
 }
 
 /// The newest of all pools ever made; each links to the one before.
@@ -130,7 +131,7 @@ impl Pool {
         key: Key,
         sub: &'static SubAllocator,
         shards: &'static [Shard; SHARDS],
-        heap: Heap,
+        heap: PageHeap,
         delay: Option<u32>,
     ) -> Self {
         Self {
@@ -176,7 +177,7 @@ impl Pool {
         let sub = metadata::place(kernel, node, || sub)?;
         let key = Key::next().ok_or(Cause::System)?;
         let index = || metadata::place_each(kernel, node, || SpanList::EMPTY).map(FreeIndex::new);
-        let heap = Heap::new(index()?, index()?, kernel.page_size().max(PAGE));
+        let heap = PageHeap::new(index()?, index()?, kernel.page_size().max(PAGE));
         let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
         let shards = metadata::place_each(kernel, node, Shard::new)?;
         let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, heap, delay))?;
@@ -206,12 +207,12 @@ impl Pool {
 
     #[inline]
     pub(crate) fn counters(&self) -> &'static Counters {
-        self.sub.ledger().counters()
+        self.sub.budget().counters()
     }
 
     /// Makes the pool known to the log and to readers of its counters.
     pub(crate) fn identify(&self, kind: PoolKind) {
-        self.counters().identify(kind, self.node(), self.sub.ledger().limit());
+        self.counters().identify(kind, self.node(), self.sub.budget().limit());
     }
 
     #[inline]
@@ -226,7 +227,7 @@ impl Pool {
     }
 
     pub(crate) fn largest_free(&self) -> usize {
-        self.heap.lock().warm.largest()
+        self.heap.lock().dirty.largest()
     }
 
     #[inline]

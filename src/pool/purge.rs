@@ -1,12 +1,12 @@
 //! Gives free memory and address space back to the kernel.
 
-use super::heap::Heap;
+use super::page_heap::PageHeap;
 use super::size_class::PAGE;
 use super::span::{Edges, Span, SpanList, State};
-use super::{Pool, Thread, address_map};
+use super::{Pool, Thread, pagemap};
 use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
-use crate::vocabulary::{KIB, MIB};
+use crate::types::{KIB, MIB};
 
 /// Smaller idle spans are not worth a system call and a broken huge page.
 const LEAST_DECAYED: usize = 128 * KIB;
@@ -46,16 +46,16 @@ impl Purge {
     }
 
     /// Takes the chosen pages out of the heap in one pass.
-    fn take_from(self, heap: &mut Heap, whole_regions: bool) -> SpanList {
+    fn take_from(self, heap: &mut PageHeap, whole_regions: bool) -> SpanList {
         let (least, mut wanted) = match self {
             Self::Everything | Self::Unused { .. } => (PAGE, usize::MAX),
             Self::AtLeast(bytes) => (PAGE, bytes),
-            Self::Idle { keep, .. } => (LEAST_DECAYED, heap.warm.bytes().saturating_sub(keep)),
+            Self::Idle { keep, .. } => (LEAST_DECAYED, heap.dirty.bytes().saturating_sub(keep)),
         };
         let mut taken = SpanList::EMPTY;
-        let mut cursor = heap.warm.cursor(least);
+        let mut cursor = heap.dirty.cursor(least);
         while wanted > 0
-            && let Some(span) = cursor.next(&heap.warm)
+            && let Some(span) = cursor.next(&heap.dirty)
         {
             if let Some(part) = self.part_of(&span, heap.granule, whole_regions) {
                 taken.push_back(heap.carve(&span, part).start);
@@ -67,7 +67,7 @@ impl Purge {
 }
 
 fn forget_inner_records(span: &Span) {
-    address_map::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
+    pagemap::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
 }
 
 impl Pool {
@@ -78,7 +78,7 @@ impl Pool {
             return 0;
         }
         // Asking about visitors fixes their list, which an unused pool must not do.
-        if self.heap.lock().warm.bytes() == 0 {
+        if self.heap.lock().dirty.bytes() == 0 {
             return 0;
         }
         let whole_regions = self.sub.is_visited();
@@ -96,11 +96,11 @@ impl Pool {
             // SAFETY: the span was free and is taken until it is inserted below. It is whole
             // granules, or one whole region where there are visitors.
             let decommit = || unsafe { self.sub.decommit(extent) };
-            span.state = State::Warm;
-            span.dirty = span.len;
+            span.state = State::Dirty;
+            span.nonzero = span.len;
             if thread.call_out(self, decommit) {
                 forget_inner_records(&span);
-                span.state = State::Cold;
+                span.state = State::Retained;
                 span.edges = span.edges.without(Edges::REGION);
                 purged += span.len;
             }
@@ -122,8 +122,8 @@ impl Pool {
         loop {
             let Some(unused) = self.heap.lock().take_unused_reservation() else { return released };
             // Before the unmapping, after which the addresses may be another pool's.
-            address_map::forget(unused.extent());
-            // SAFETY: a whole reservation that was cold, and that the heap no longer has.
+            pagemap::forget(unused.extent());
+            // SAFETY: a whole reservation that was retained, and that the heap no longer has.
             if !unsafe { self.sub.release(unused.extent()) } {
                 self.heap.lock().insert(Span::reservation(unused.extent()));
                 return released;
@@ -132,10 +132,10 @@ impl Pool {
         }
     }
 
-    /// Spans that went cold piece by piece have left the records between the pieces behind.
-    pub(super) fn forget_cold_records(&self) {
+    /// Spans that went retained piece by piece have left the records between the pieces behind.
+    pub(super) fn forget_retained_records(&self) {
         // Locked throughout, so that no span is claimed while its records are zeroed.
-        for span in self.heap.lock().cold.largest_first(MIB) {
+        for span in self.heap.lock().retained.largest_first(MIB) {
             forget_inner_records(&span);
         }
     }

@@ -3,7 +3,7 @@
 //! Small classes are cut from slabs. Medium ones are spans of their own, and have classes only so
 //! that threads can cache them. Anything larger is a span of whole pages.
 
-use crate::vocabulary::{KIB, MIB};
+use crate::types::{KIB, MIB};
 
 /// The unit of spans, whatever the kernel's page size.
 pub(crate) const PAGE: usize = 8 * KIB;

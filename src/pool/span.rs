@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
-use super::address_map::record;
+use super::pagemap::record;
 use super::size_class::PAGE;
 use crate::os::Extent;
 
@@ -19,7 +19,7 @@ pub(super) struct Record {
     pub(super) pages_into_slab: AtomicU8,
     /// Of a block that is a span by itself: a caller has it. Only the block's holder writes this.
     pub(super) handed_out: AtomicBool,
-    /// Of a free span, its dirty pages; of a slab, its free blocks.
+    /// Of a free span, its pages that may be non-zero; of a slab, its free blocks.
     pub(super) count: AtomicU32,
     /// Of a free span, when it was freed; of a slab, its shard.
     pub(super) stamp: AtomicU32,
@@ -32,9 +32,9 @@ pub(super) enum State {
     /// A block, a slab, or memory that a thread is committing or decommitting.
     Taken,
     /// Free and committed.
-    Warm,
+    Dirty,
     /// Address space only.
-    Cold,
+    Retained,
 }
 
 /// Boundaries that spans never merge across.
@@ -69,7 +69,7 @@ pub(super) struct Span {
     pub(super) state: State,
     pub(super) edges: Edges,
     /// Only this many leading bytes may be non-zero. Not kept for a taken span.
-    pub(super) dirty: usize,
+    pub(super) nonzero: usize,
     /// Coarse milliseconds, wrapping.
     pub(super) freed_at: u32,
 }
@@ -77,8 +77,8 @@ pub(super) struct Span {
 #[inline]
 fn state_of(record: &Record) -> State {
     match record.state.load(Relaxed) {
-        1 => State::Warm,
-        2 => State::Cold,
+        1 => State::Dirty,
+        2 => State::Retained,
         _ => State::Taken,
     }
 }
@@ -86,7 +86,14 @@ fn state_of(record: &Record) -> State {
 impl Span {
     pub(super) fn reservation(extent: Extent) -> Self {
         let Extent { start, len } = extent;
-        Self { start, len, state: State::Cold, edges: Edges::RESERVATION, dirty: 0, freed_at: 0 }
+        Self {
+            start,
+            len,
+            state: State::Retained,
+            edges: Edges::RESERVATION,
+            nonzero: 0,
+            freed_at: 0,
+        }
     }
 
     #[inline]
@@ -97,7 +104,7 @@ impl Span {
             len: Self::len_at(start),
             state: state_of(first),
             edges: Edges(first.edges.load(Relaxed)),
-            dirty: first.count.load(Relaxed) as usize * PAGE,
+            nonzero: first.count.load(Relaxed) as usize * PAGE,
             freed_at: first.stamp.load(Relaxed),
         }
     }
@@ -115,7 +122,7 @@ impl Span {
             record.state.store(self.state as u8, Relaxed);
         }
         first.edges.store(self.edges.0, Relaxed);
-        first.count.store((self.dirty / PAGE) as u32, Relaxed);
+        first.count.store((self.nonzero / PAGE) as u32, Relaxed);
         first.stamp.store(self.freed_at, Relaxed);
     }
 
@@ -151,8 +158,8 @@ impl Span {
     pub(super) fn part(&self, start: usize, end: usize) -> Self {
         let kept = if start == self.start { Edges::AT_START } else { 0 }
             | if end == self.end() { Edges::AT_END } else { 0 };
-        let dirty = (self.start + self.dirty).clamp(start, end) - start;
-        Self { start, len: end - start, edges: Edges(self.edges.0 & kept), dirty, ..*self }
+        let nonzero = (self.start + self.nonzero).clamp(start, end) - start;
+        Self { start, len: end - start, edges: Edges(self.edges.0 & kept), nonzero, ..*self }
     }
 
     /// This span and the one just above. The larger part's age counts, so that a busy block does
@@ -162,7 +169,7 @@ impl Span {
         Self {
             len: self.len + right.len,
             edges: Edges(self.edges.0 & Edges::AT_START | right.edges.0 & Edges::AT_END),
-            dirty: if right.dirty > 0 { self.len + right.dirty } else { self.dirty },
+            nonzero: if right.nonzero > 0 { self.len + right.nonzero } else { self.nonzero },
             freed_at: if right.len > self.len { right.freed_at } else { self.freed_at },
             ..*self
         }

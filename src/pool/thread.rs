@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use super::cache::{Cache, NO_CACHE};
-use super::reclaim::{self, UPKEEP_MILLIS};
-use super::tally::Tally;
+use super::decay::{self, UPKEEP_MILLIS};
+use super::thread_cache::{NO_CACHE, ThreadCache};
+use super::thread_stats::ThreadStats;
 use super::{Key, Pool, home, thread_slot};
 use crate::os::{self, process};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 /// Pools share slots by the low bits of their keys. A miss costs a walk of the thread's list.
 pub(super) const SLOTS: usize = 32;
@@ -29,9 +29,9 @@ enum Life {
 /// Every field after the slots starts as zero; `thread_slot` spells that out in assembly.
 #[repr(C)]
 pub(crate) struct Thread {
-    default_cache: Cell<&'static Cache>,
-    slots: [Cell<&'static Cache>; SLOTS],
-    first_cache: Cell<Option<&'static Cache>>,
+    default_cache: Cell<&'static ThreadCache>,
+    slots: [Cell<&'static ThreadCache>; SLOTS],
+    first_cache: Cell<Option<&'static ThreadCache>>,
     last_upkeep: Cell<u64>,
     /// Until this time, the thread is taken to be confined to one node.
     confined_until: Cell<u64>,
@@ -73,12 +73,12 @@ impl Thread {
 
     /// One of this thread's caches or `NO_CACHE`; the key on its gate says whether it is `key`'s.
     #[inline(always)]
-    pub(super) fn slot(&self, key: Key) -> &'static Cache {
+    pub(super) fn slot(&self, key: Key) -> &'static ThreadCache {
         self.slots[key.serial() % SLOTS].get()
     }
 
     #[inline(always)]
-    pub(super) fn default_cache(&self) -> &'static Cache {
+    pub(super) fn default_cache(&self) -> &'static ThreadCache {
         self.default_cache.get()
     }
 
@@ -105,30 +105,30 @@ impl Thread {
     }
 
     /// Reads each link ahead, so the cache just returned may be closed.
-    fn caches(&self) -> impl Iterator<Item = &'static Cache> + use<> {
+    fn caches(&self) -> impl Iterator<Item = &'static ThreadCache> + use<> {
         std::iter::successors(self.first_cache.get(), |cache| cache.next_of_thread.get())
     }
 
-    pub(super) fn existing_cache_of(&self, pool: &Pool) -> Option<&'static Cache> {
+    pub(super) fn existing_cache_of(&self, pool: &Pool) -> Option<&'static ThreadCache> {
         self.caches().find(|cache| cache.is_of(pool))
     }
 
     /// This thread's cache for `pool`, made if need be. The result must not be kept across a call
     /// to users' code, during which it may be closed.
     #[inline]
-    pub(super) fn cache_of(&self, pool: &'static Pool) -> Option<&'static Cache> {
+    pub(super) fn cache_of(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
         let cache = self.slot(pool.key);
         if cache.is_of(pool) { Some(cache) } else { self.find_or_open_cache(pool) }
     }
 
     /// Where this thread counts its use of `pool`, under the same rule as its cache.
     #[inline]
-    pub(crate) fn tally_of(&self, pool: &'static Pool) -> Option<&'static Tally> {
-        self.cache_of(pool).map(|cache| &cache.tally)
+    pub(crate) fn stats_of(&self, pool: &'static Pool) -> Option<&'static ThreadStats> {
+        self.cache_of(pool).map(|cache| &cache.stats)
     }
 
     #[cold]
-    fn find_or_open_cache(&self, pool: &'static Pool) -> Option<&'static Cache> {
+    fn find_or_open_cache(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
         if self.life.get() == Life::Unseen {
             self.uncached_calls.set(self.uncached_calls.get() + 1);
             if self.uncached_calls.get() >= CALLS_BEFORE_CACHING {
@@ -143,7 +143,7 @@ impl Thread {
         Some(cache)
     }
 
-    fn open_cache(&self, pool: &'static Pool) -> Option<&'static Cache> {
+    fn open_cache(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
         if self.life.get() != Life::Running || pool.is_closed() {
             return None;
         }
@@ -158,7 +158,7 @@ impl Thread {
         let (cache, pool) = self
             .caches()
             .find_map(|cache| Some((cache, cache.pool.get().filter(|p| chosen(p))?)))?;
-        let is_it = |other: &Cache| std::ptr::eq(other, cache);
+        let is_it = |other: &ThreadCache| std::ptr::eq(other, cache);
         let next = cache.next_of_thread.get();
         match self.caches().find(|other| other.next_of_thread.get().is_some_and(is_it)) {
             Some(previous) => previous.next_of_thread.set(next),
@@ -242,7 +242,7 @@ impl Thread {
         self.default_cache.set(&NO_CACHE);
         for cache in self.caches() {
             if let Some(pool) = cache.pool.get() {
-                cache.tally.set_away(pool.node() != home);
+                cache.stats.set_away(pool.node() != home);
             }
         }
     }
@@ -292,6 +292,6 @@ impl Thread {
                 pool.empty_bins(entered.bins());
             }
         }
-        reclaim::sweep(self, now);
+        decay::sweep(self, now);
     }
 }

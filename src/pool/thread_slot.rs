@@ -37,7 +37,7 @@ std::arch::global_asm!(
     ".zero {bytes} - 8 * {caches}",
     ".text",
     caches = const 1 + super::thread::SLOTS,
-    no_cache = sym super::cache::NO_CACHE,
+    no_cache = sym super::thread_cache::NO_CACHE,
     bytes = const size_of::<Thread>(),
 );
 

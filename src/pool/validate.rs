@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Pool;
-use super::address_map::{self, Tag, record};
-use super::heap::Heap;
+use super::page_heap::PageHeap;
+use super::pagemap::{self, Tag, record};
 use super::size_class::{Class, PAGE};
 use super::span::{Edges, Span, SpanList, State};
 use crate::os::{Extent, Lock};
@@ -48,7 +48,7 @@ impl Pool {
 
         let mut census = Census::default();
         for &reservation in reservations {
-            if address_map::owner(reservation.start).is_some_and(|pool| pool.key == self.key) {
+            if pagemap::owner(reservation.start).is_some_and(|pool| pool.key == self.key) {
                 self.walk(reservation, &mut census);
             }
         }
@@ -57,8 +57,8 @@ impl Pool {
             .iter()
             .flat_map(|(shard, class, list)| self.check_partial_slabs(*shard, *class, list));
         assert_eq!(census.partial_slabs, listed.collect(), "partial slabs against their lists");
-        let held = self.sub.ledger().held();
-        assert_eq!(held, heap.warm.bytes() + census.taken, "held against warm and taken");
+        let held = self.sub.budget().held();
+        assert_eq!(held, heap.dirty.bytes() + census.taken, "held against dirty and taken");
         census
     }
 
@@ -74,7 +74,7 @@ impl Pool {
 
             let (opens, closes) = edges(&span, Edges::REGION);
             assert!(!(opens && is_in_region), "{span:x?} opens a region inside another");
-            let needs_region = span.state != State::Cold && self.sub.is_visited();
+            let needs_region = span.state != State::Retained && self.sub.is_visited();
             assert_eq!(opens || is_in_region, needs_region, "{span:x?} and its region");
             assert!(needs_region || !closes, "{span:x?} closes no region");
             is_in_region = needs_region && !closes;
@@ -132,7 +132,7 @@ impl Pool {
             assert_eq!(usize::from(record(page).pages_into_slab.load(Relaxed)), index);
         }
         let mut free_blocks = 0;
-        for (index, word) in address_map::free_map(slab).iter().enumerate() {
+        for (index, word) in pagemap::free_map(slab).iter().enumerate() {
             let (word, blocks) = (word.load(Relaxed), shape.blocks.saturating_sub(index * 64));
             assert_eq!(word.unbounded_shr(blocks as u32), 0, "bits past the end of {slab:#x}");
             free_blocks += word.count_ones() as usize;
@@ -166,17 +166,17 @@ fn check_untagged(pages: Extent) {
 }
 
 /// Returns where they start.
-fn check_free_spans(heap: &Heap) -> BTreeSet<usize> {
+fn check_free_spans(heap: &PageHeap) -> BTreeSet<usize> {
     let mut starts = BTreeSet::new();
-    for (index, state) in [(&heap.warm, State::Warm), (&heap.cold, State::Cold)] {
+    for (index, state) in [(&heap.dirty, State::Dirty), (&heap.retained, State::Retained)] {
         let mut bytes = 0;
         for span in index.largest_first(0) {
             assert!(starts.insert(span.start), "{span:x?} is listed twice");
             assert_eq!(span.state, state, "{span:x?} is in the wrong index");
             check_boundaries(&span);
             assert_eq!(span.left(state).or(span.right(state)), None, "not merged with {span:x?}");
-            assert!(span.dirty <= span.len, "{span:x?} is dirty past its end");
-            if state == State::Warm {
+            assert!(span.nonzero <= span.len, "{span:x?} is non-zero past its end");
+            if state == State::Dirty {
                 check_untagged(span.extent());
             } else {
                 assert!((span.start | span.len).is_multiple_of(heap.granule), "{span:x?}");
@@ -194,24 +194,24 @@ mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
     use super::*;
-    use crate::registry::rig::{self, Rig, Stamped};
+    use crate::testing::rig::{self, Rig, Stamped};
 
     #[test]
     fn planted_damage_is_found() {
         let rig = Rig::new(rig::machine(4096, &[0]), rig::config());
         let blocks = [16, 100 << 10].map(|size| Stamped::new(rig.pool(0), size).unwrap());
         let [slab, large] = [0, 1].map(|index| blocks[index].address());
-        let pool = address_map::owner(slab).unwrap();
-        let free = Span::at(large).right(State::Warm).unwrap();
-        let (span, ledger) = (Span::at(large), pool.sub.ledger());
+        let pool = pagemap::owner(slab).unwrap();
+        let free = Span::at(large).right(State::Dirty).unwrap();
+        let (span, budget) = (Span::at(large), pool.sub.budget());
         let stray_tag = |is_on| if is_on { Tag::of(large) } else { Tag::NONE };
         let damages: [&dyn Fn(bool); 6] = [
-            &|_| _ = address_map::free_map(slab)[0].fetch_xor(2, Relaxed),
+            &|_| _ = pagemap::free_map(slab)[0].fetch_xor(2, Relaxed),
             &|is_on| stray_tag(is_on).put_on(large + PAGE),
             &|is_on| stray_tag(is_on).put_on(free.start),
-            &|is_on| Span { state: if is_on { State::Warm } else { span.state }, ..span }.store(),
+            &|is_on| Span { state: if is_on { State::Dirty } else { span.state }, ..span }.store(),
             &|is_on| Span { len: free.len - usize::from(is_on) * PAGE, ..free }.store(),
-            &|is_on| if is_on { ledger.charge(PAGE).unwrap() } else { ledger.credit(PAGE) },
+            &|is_on| if is_on { budget.charge(PAGE).unwrap() } else { budget.credit(PAGE) },
         ];
         let validate = || pool.validate_at_rest(&rig.kernel.reservations());
         for (index, damage) in damages.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! An annex: a further pool on a node, with its own regions and visitor, that shares the ledger,
+//! An annex: a further pool on a node, with its own regions and visitor, that shares the budget,
 //! the watermarks and the waiting line of the node's pool. Staging pools are built on it.
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::ProcessState;
 use super::slots::creation_error;
-use crate::layers::{AnnexStack, Logging, Tracking, explain};
 use crate::pool::{self, Block, Layer, LiveBlock, Pool, Request, Thread};
+use crate::stack::{AnnexStack, Tracking, explain};
 use crate::sub_allocator::{SubAllocatorSettings, Visitor, Visitors};
-use crate::vocabulary::{AllocError, Cause, Error, NodeId, Policy, Refusal};
+use crate::trace::Logging;
+use crate::types::{AllocError, Cause, Error, NodeId, Policy, Refusal};
 
 pub(crate) struct AnnexSettings {
     pub(crate) policy: Policy,
@@ -35,9 +36,9 @@ impl AnnexPool {
     ) -> Result<Self, Error> {
         let host = state.pool(node)?;
         let (slot, node_bytes) = state.0.memory_slot(node)?;
-        let ledger = host.pool().sub_allocator().ledger().for_annex(own.limit);
+        let budget = host.pool().sub_allocator().budget().for_annex(own.limit);
         let node_bytes = state.0.bytes_of(node, node_bytes).unwrap_or(usize::MAX);
-        let shared = state.0.settings(node, node_bytes, &slot.config.lock(), ledger);
+        let shared = state.0.settings(node, node_bytes, &slot.config.lock(), budget);
         let visitors: &'static _ = Box::leak(Box::new(Visitors::new()));
         visitors.add(&own.visitor);
         let settings = SubAllocatorSettings {
@@ -113,7 +114,7 @@ impl AnnexPool {
             return Err(self.refuse(Cause::TooLarge, total));
         }
         let (thread, mut blocks) = (Thread::current(), Vec::new());
-        let held_before = pool.sub_allocator().ledger().annex_held();
+        let held_before = pool.sub_allocator().budget().annex_held();
         let outcome = (1..=count).rev().try_for_each(|missing| {
             annex.take(thread, request, missing * each).map(|block| blocks.push(block))
         });
@@ -121,7 +122,7 @@ impl AnnexPool {
             // SAFETY: the block was taken above, and nobody else has seen it.
             annex.give_back(thread, unsafe { LiveBlock::at(block.as_ptr().addr()) });
         }
-        if outcome.is_err() && pool.sub_allocator().ledger().annex_held() > held_before {
+        if outcome.is_err() && pool.sub_allocator().budget().annex_held() > held_before {
             pool.trim();
         }
         self.stack.memory_returned();

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::layers::Watermarks;
-use crate::vocabulary::{Amount, ByteSize, Error, ErrorKind, Policy};
+use crate::stack::Watermarks;
+use crate::types::{Amount, ByteSize, Error, ErrorKind, Policy};
 
 /// What a request does when its pool has no room for it. Idle memory is always reclaimed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,15 +5,8 @@ mod annex;
 mod config;
 #[allow(unsafe_code)]
 pub(crate) mod direct;
-#[cfg(test)]
-mod fault_tests;
 #[allow(unsafe_code)]
 mod node_pool;
-#[cfg(any(test, fuzzing))]
-#[cfg_attr(fuzzing, allow(dead_code))]
-pub(crate) mod rig;
-#[cfg(test)]
-mod several_nodes;
 mod slots;
 mod state;
 mod when_full;

@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicU64;
 
 use super::WhenFull;
 use super::slots::Registry;
-use crate::layers::{self, Logging, Retry, Stats, Tracking, Watch};
 use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request, Resized, SMALL_MAX};
-use crate::vocabulary::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
+use crate::stack::{self, Retry, Stats, Tracking, Watch};
+use crate::trace::Logging;
+use crate::types::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
 
 pub(super) type Stack = Retry<Watch<Logging<Tracking<&'static Pool>>>>;
 
@@ -89,7 +90,7 @@ impl NodePool {
 
     /// Lowers the peaks of live and held bytes to their present values.
     pub fn reset_peaks(&self) {
-        layers::reset_peaks(self.pool());
+        stack::reset_peaks(self.pool());
     }
 
     /// Gives all free memory back to the kernel, what threads have cached included, and returns

@@ -9,14 +9,15 @@ use parking_lot::{Mutex, RwLock};
 
 use super::node_pool::Entry;
 use super::{NodePool, PoolConfig};
-use crate::layers::{Callbacks, Logging, Retry, Tracking, Watch};
-use crate::os::{Errno, Kernel, nodes};
+use crate::budget::{Bookings, Budget};
+use crate::os::{Errno, Kernel, nodes, system_failure};
 use crate::pool::Pool;
-use crate::sub_allocator::{
-    Admissions, Ledger, PoolKind, SubAllocatorSettings, Visitors, system_failure,
-};
+use crate::stack::{Callbacks, Retry, Tracking, Watch};
+use crate::stats::PoolKind;
+use crate::sub_allocator::{SubAllocatorSettings, Visitors};
 use crate::topology::Topology;
-use crate::vocabulary::{Amount, Cause, Error, ErrorKind, NodeId, Refusal};
+use crate::trace::Logging;
+use crate::types::{Amount, Cause, Error, ErrorKind, NodeId, Refusal};
 
 pub(super) struct Slot {
     pub(super) node: NodeId,
@@ -24,13 +25,13 @@ pub(super) struct Slot {
     pub(super) config: Mutex<PoolConfig>,
     pub(super) pool: OnceLock<NodePool>,
     /// Its counters are never freed, so attempts to make the pool share them.
-    ledger: OnceLock<Ledger>,
+    budget: OnceLock<Budget>,
     neighbours: OnceLock<Vec<NodeId>>,
 }
 
 pub(super) struct Registry {
     kernel: &'static dyn Kernel,
-    admissions: &'static Admissions,
+    bookings: &'static Bookings,
     pub(super) topology: Topology,
     /// One for each node of the topology, in the same order.
     slots: Box<[Slot]>,
@@ -50,7 +51,7 @@ pub(super) struct Hooks {
 impl Registry {
     pub(super) fn new(
         kernel: &'static dyn Kernel,
-        admissions: &'static Admissions,
+        bookings: &'static Bookings,
         topology: Topology,
         config: &PoolConfig,
     ) -> Self {
@@ -58,14 +59,14 @@ impl Registry {
             node,
             config: Mutex::new(config.clone()),
             pool: OnceLock::new(),
-            ledger: OnceLock::new(),
+            budget: OnceLock::new(),
             neighbours: OnceLock::new(),
         };
         let slots = topology.nodes().iter().map(|node| slot(node.id())).collect();
         let hooks = Hooks { visitors: Visitors::new(), callbacks: Callbacks::default() };
         let hooks = Box::leak(Box::new(hooks));
         let (names, is_open) = (RwLock::default(), RwLock::new(true));
-        Self { kernel, admissions, topology, slots, names, hooks, is_open }
+        Self { kernel, bookings, topology, slots, names, hooks, is_open }
     }
 
     pub(super) fn pools(&self) -> impl Iterator<Item = NodePool> + '_ {
@@ -124,11 +125,11 @@ impl Registry {
         };
         // Counters are shared memory, which only the fork handlers keep from a child.
         Pool::prepare_process();
-        let ledger =
-            slot.ledger.get().copied().map_or_else(|| Ledger::new(self.kernel, None), Ok)?;
-        let ledger = slot.ledger.get_or_init(|| ledger);
-        let ledger = ledger.with_limit(config.limit.map(|limit| limit.of(node_bytes)));
-        let settings = self.settings(node, node_bytes, config, ledger);
+        let budget =
+            slot.budget.get().copied().map_or_else(|| Budget::new(self.kernel, None), Ok)?;
+        let budget = slot.budget.get_or_init(|| budget);
+        let budget = budget.with_limit(config.limit.map(|limit| limit.of(node_bytes)));
+        let settings = self.settings(node, node_bytes, config, budget);
         let wrap = |pool: &'static Pool| {
             let sub = pool.sub_allocator();
             let capacity = sub.largest_request().min(sub.cgroup_limit().unwrap_or(node_bytes));
@@ -152,17 +153,17 @@ impl Registry {
         node: NodeId,
         node_bytes: usize,
         config: &PoolConfig,
-        ledger: Ledger,
+        budget: Budget,
     ) -> SubAllocatorSettings {
         SubAllocatorSettings {
             kernel: self.kernel,
-            admissions: self.admissions,
+            bookings: self.bookings,
             node,
             policy: Some(config.policy),
             require_binding: config.require_binding,
             huge_pages: config.huge_pages,
             keep_free: config.keep_free.of(node_bytes),
-            ledger,
+            budget,
             visitors: Some(&self.hooks.visitors),
         }
     }

@@ -5,12 +5,14 @@ use std::{fmt, io};
 
 use super::slots::Registry;
 use super::{NodePool, PoolConfig};
-use crate::layers::{Stats, log};
+use crate::budget::{Bookings, PROCESS_BOOKINGS};
 use crate::os::{Kernel, Linux};
 use crate::pool::{Pool, Thread};
-use crate::sub_allocator::{Admissions, PROCESS_ADMISSIONS, Visitor};
+use crate::stack::Stats;
+use crate::sub_allocator::Visitor;
 use crate::topology::Topology;
-use crate::vocabulary::{Error, ErrorKind, NodeId, Pressure, Region};
+use crate::trace;
+use crate::types::{Error, ErrorKind, NodeId, Pressure, Region};
 
 struct ClosureVisitor<A, F>(A, F);
 
@@ -49,8 +51,8 @@ impl ProcessState {
     /// A registry for this machine in which every node's pool has these settings, unless it is
     /// [configured](Self::configure) otherwise.
     pub fn with_config(config: PoolConfig) -> Result<Self, Error> {
-        log::start_from_environment();
-        Self::over(&Linux, &PROCESS_ADMISSIONS, Topology::detect()?, config)
+        trace::start_from_environment();
+        Self::over(&Linux, &PROCESS_BOOKINGS, Topology::detect()?, config)
     }
 
     /// A registry for an invented machine.
@@ -59,17 +61,17 @@ impl ProcessState {
         kernel: &'static dyn Kernel,
         config: PoolConfig,
     ) -> Result<Self, Error> {
-        Self::over(kernel, Box::leak(Box::new(Admissions::new())), Topology::read(kernel)?, config)
+        Self::over(kernel, Box::leak(Box::new(Bookings::new())), Topology::read(kernel)?, config)
     }
 
     fn over(
         kernel: &'static dyn Kernel,
-        admissions: &'static Admissions,
+        bookings: &'static Bookings,
         topology: Topology,
         config: PoolConfig,
     ) -> Result<Self, Error> {
         config.validate()?;
-        Ok(Self(Arc::new(Registry::new(kernel, admissions, topology, &config))))
+        Ok(Self(Arc::new(Registry::new(kernel, bookings, topology, &config))))
     }
 
     /// Makes this the state that [`global`](Self::global) returns. Fails if there is one already.

@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{NodePool, WhenFull};
-use crate::layers::{explain, log};
 use crate::os::process::coarse_millis;
 use crate::pool::{Block, Effort, Layer, Request, SMALL_MAX, Thread};
-use crate::vocabulary::{AllocError, Cause};
+use crate::stack::explain;
+use crate::trace;
+use crate::types::{AllocError, Cause};
 
 /// For this long after a spill, small requests do not ask the kernel or disturb other threads to
 /// learn that the node is still full.
@@ -51,7 +52,7 @@ impl NodePool {
             && request.size <= SMALL_MAX
             && self.is_still_full()
         {
-            match self.stack().allocate(thread, request.with(Effort::Warm)) {
+            match self.stack().allocate(thread, request.with(Effort::Dirty)) {
                 Ok(block) => return Attempt::Settled(Ok(block)),
                 Err(refusal) if refusal.cause.may_pass() => {
                     if let Some(block) = self.spill(thread, request) {
@@ -94,7 +95,7 @@ impl NodePool {
             let block = neighbour.stack().allocate(thread, request).ok()?;
             self.pool().counters().spills_out.fetch_add(1, Relaxed);
             neighbour.pool().counters().spills_in.fetch_add(1, Relaxed);
-            log::spill(self.pool(), neighbour.pool(), request.size);
+            trace::spill(self.pool(), neighbour.pool(), request.size);
             Some(block)
         })
     }

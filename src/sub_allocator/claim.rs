@@ -6,12 +6,12 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use super::headroom::Booking;
 use super::placement::Placer;
 use super::regions::POPULATE_PIECE;
-use super::{HUGE_PAGE, Stripes, SubAllocator, system_failure};
-use crate::os::{Advice, Extent};
-use crate::vocabulary::{Cause, MIB, NodeId, Policy, Refusal};
+use super::{HUGE_PAGE, Stripes, SubAllocator};
+use crate::budget::Booking;
+use crate::os::{Advice, Extent, system_failure};
+use crate::types::{Cause, MIB, NodeId, Policy, Refusal};
 
 /// Each thread's work in a round: long enough that starting it costs about a hundredth.
 const ROUND_PER_THREAD: usize = 128 * MIB;
@@ -47,7 +47,7 @@ pub(crate) trait Crew {
     fn run(&self, node: NodeId, bytes: usize, work: &(dyn Fn() + Sync));
 }
 
-/// Bytes that are charged to a node's ledger and booked on its headroom, until dropped or kept.
+/// Bytes that are charged to a node's budget and booked on its headroom, until dropped or kept.
 pub(crate) struct Claim<'a> {
     sub: &'a SubAllocator,
     placer: Placer,
@@ -64,7 +64,7 @@ impl SubAllocator {
             return Err(Cause::TooLarge.into());
         }
         let placer = self.placer.strict()?;
-        self.ledger().charge(bytes)?;
+        self.budget().charge(bytes)?;
         let booking = (!paging.is_hugetlb()).then(|| headroom.booking());
         let mut claim = Claim { sub: self, placer, paging, booking, bytes };
         claim.book(bytes)?;
@@ -73,8 +73,8 @@ impl SubAllocator {
 
     /// Undoes [`Claim::keep`], once the memory is unmapped.
     pub(crate) fn disclaim(&self, share: Extent) {
-        self.ledger().credit(share.len);
-        self.ledger().announce(share, false);
+        self.budget().credit(share.len);
+        self.budget().announce(share, false);
     }
 
     /// Has `fill` write all of one of the pool's blocks, if there is room, and verifies its pages.
@@ -82,7 +82,7 @@ impl SubAllocator {
         let mut booking = self.headroom()?.booking();
         let mut _visit = None;
         if !self.touches_at_commit() {
-            booking.renew(block.len, self.ledger().held())?;
+            booking.renew(block.len, self.budget().held())?;
             _visit = self.placer.visit_node()?;
         }
         fill();
@@ -99,7 +99,7 @@ impl Claim<'_> {
     }
 
     fn book(&mut self, untouched: usize) -> Result<(), Refusal> {
-        let held = self.sub.ledger().held();
+        let held = self.sub.budget().held();
         self.booking.as_mut().map_or(Ok(()), |booking| booking.renew(untouched, held))
     }
 
@@ -194,13 +194,13 @@ impl Claim<'_> {
     /// Leaves the bytes charged, and logs them as being at `address`.
     pub(crate) fn keep(mut self, address: usize) {
         let share = Extent { start: address, len: std::mem::take(&mut self.bytes) };
-        self.sub.ledger().confirm();
-        self.sub.ledger().announce(share, true);
+        self.sub.budget().confirm();
+        self.sub.budget().announce(share, true);
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.sub.ledger().credit(self.bytes);
+        self.sub.budget().credit(self.bytes);
     }
 }

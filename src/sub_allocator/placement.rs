@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::regions::POPULATE_PIECE;
-use super::{refusal_from, system_failure};
 use crate::os::{
-    Access, Advice, Binding, CpuMask, Errno, Existing, Extent, Kernel, NodeMask, nodes, thread,
+    Access, Advice, Binding, CpuMask, Errno, Existing, Extent, Kernel, NodeMask, nodes,
+    refusal_from, system_failure, thread,
 };
-use crate::vocabulary::{Cause, NodeId, Policy, Refusal};
+use crate::types::{Cause, NodeId, Policy, Refusal};
 
 pub(super) struct Placer {
     kernel: &'static dyn Kernel,

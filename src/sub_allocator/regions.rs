@@ -4,11 +4,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::headroom::Headroom;
+use super::Visitors;
 use super::placement::Placer;
-use super::{Admissions, Ledger, Visitors, refusal_from};
-use crate::os::{Access, Advice, Errno, Extent, Kernel, process};
-use crate::vocabulary::{GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
+use crate::budget::Headroom;
+use crate::budget::{Bookings, Budget};
+use crate::os::{Access, Advice, Errno, Extent, Kernel, process, refusal_from};
+use crate::types::{GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
 
 /// The transparent huge page of kernels with 4 KiB pages. Other kernels' are 32 MiB or more, too
 /// coarse to use unasked.
@@ -20,14 +21,14 @@ const LARGEST_REQUEST: usize = 4096 * GIB;
 
 pub(crate) struct SubAllocatorSettings {
     pub(crate) kernel: &'static dyn Kernel,
-    pub(crate) admissions: &'static Admissions,
+    pub(crate) bookings: &'static Bookings,
     pub(crate) node: NodeId,
     /// `None` leaves pages to the policy of whichever thread touches them.
     pub(crate) policy: Option<Policy>,
     pub(crate) require_binding: bool,
     pub(crate) huge_pages: bool,
     pub(crate) keep_free: usize,
-    pub(crate) ledger: Ledger,
+    pub(crate) budget: Budget,
     pub(crate) visitors: Option<&'static Visitors>,
 }
 
@@ -47,10 +48,10 @@ pub(crate) struct SubAllocator {
 
 impl SubAllocator {
     pub(crate) fn new(settings: SubAllocatorSettings) -> Result<Self, Refusal> {
-        let SubAllocatorSettings { kernel, admissions, node, policy, keep_free, .. } = settings;
+        let SubAllocatorSettings { kernel, bookings, node, policy, keep_free, .. } = settings;
         let placer = Placer::new(kernel, node, policy, settings.require_binding)?;
         let headroom = matches!(policy, Some(Policy::Strict | Policy::FirstTouch))
-            .then(|| Headroom::new(kernel, admissions, node, keep_free))
+            .then(|| Headroom::new(kernel, bookings, node, keep_free))
             .transpose()?;
         let capacity = match &headroom {
             Some(headroom) => Some(headroom.capacity()),
@@ -59,7 +60,7 @@ impl SubAllocator {
         };
         // Memory is committed in whole pages, so the rest of a limit can never be had.
         let page = kernel.page_size();
-        let bounds = [capacity, settings.ledger.limit().map(|limit| limit / page * page)];
+        let bounds = [capacity, settings.budget.limit().map(|limit| limit / page * page)];
         let largest_request = bounds.into_iter().flatten().fold(LARGEST_REQUEST, usize::min);
         let (late_headroom, (reserved, committed)) = (OnceLock::new(), Default::default());
         Ok(Self { settings, placer, headroom, late_headroom, largest_request, reserved, committed })
@@ -70,8 +71,8 @@ impl SubAllocator {
         if let Some(headroom) = self.headroom.as_ref().or(self.late_headroom.get()) {
             return Ok(headroom);
         }
-        let SubAllocatorSettings { kernel, admissions, node, keep_free, .. } = self.settings;
-        let headroom = Headroom::new(kernel, admissions, node, keep_free)?;
+        let SubAllocatorSettings { kernel, bookings, node, keep_free, .. } = self.settings;
+        let headroom = Headroom::new(kernel, bookings, node, keep_free)?;
         Ok(self.late_headroom.get_or_init(|| headroom))
     }
 
@@ -89,8 +90,8 @@ impl SubAllocator {
         self.settings.kernel
     }
 
-    pub(crate) fn admissions(&self) -> &'static Admissions {
-        self.settings.admissions
+    pub(crate) fn bookings(&self) -> &'static Bookings {
+        self.settings.bookings
     }
 
     #[inline]
@@ -99,8 +100,8 @@ impl SubAllocator {
     }
 
     #[inline]
-    pub(crate) fn ledger(&self) -> &Ledger {
-        &self.settings.ledger
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.settings.budget
     }
 
     /// The policy in force; `None` for memory that is not placed.
@@ -119,7 +120,7 @@ impl SubAllocator {
         self.settings.visitors.is_some_and(Visitors::seal)
     }
 
-    /// This pool's part of its ledger's held bytes, which also count annexes and direct mappings.
+    /// This pool's part of its budget's held bytes, which also count annexes and direct mappings.
     pub(crate) fn committed(&self) -> usize {
         self.committed.load(Relaxed)
     }
@@ -221,17 +222,17 @@ impl SubAllocator {
     /// `extent` must be whole, uncommitted pages that only the caller uses, in the same
     /// reservation of this sub-allocator as `open_from`.
     pub(crate) unsafe fn commit(&self, extent: Extent, open_from: usize) -> Result<(), Refusal> {
-        self.ledger().charge(extent.len)?;
+        self.budget().charge(extent.len)?;
         // SAFETY: the caller's promise is passed on.
         let outcome = unsafe { self.place(extent, open_from) }.and_then(|()| self.visit(extent));
         if outcome.is_ok() {
             self.committed.fetch_add(extent.len, Relaxed);
-            self.ledger().confirm();
-            self.ledger().announce(extent, true);
+            self.budget().confirm();
+            self.budget().announce(extent, true);
         } else {
             // SAFETY: the extent is the caller's, and was never handed on.
             let _ = unsafe { self.kernel().discard(extent) };
-            self.ledger().credit(extent.len);
+            self.budget().credit(extent.len);
         }
         outcome
     }
@@ -242,7 +243,7 @@ impl SubAllocator {
     unsafe fn place(&self, extent: Extent, open_from: usize) -> Result<(), Refusal> {
         let mut booking = self.headroom.as_ref().map(Headroom::booking);
         let mut admit = |from: usize| match &mut booking {
-            Some(booking) => booking.renew(extent.end() - from, self.ledger().held()),
+            Some(booking) => booking.renew(extent.end() - from, self.budget().held()),
             None => Ok(()),
         };
         // Both come before access is opened, which under `mlockall` already populates.
@@ -290,8 +291,8 @@ impl SubAllocator {
         let is_gone = discarded || self.is_visited();
         if is_gone {
             self.committed.fetch_sub(extent.len, Relaxed);
-            self.ledger().credit(extent.len);
-            self.ledger().announce(extent, false);
+            self.budget().credit(extent.len);
+            self.budget().announce(extent, false);
         }
         is_gone
     }

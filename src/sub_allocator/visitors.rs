@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::vocabulary::{Cause, Refusal, Region};
+use crate::types::{Cause, Refusal, Region};
 
 pub(crate) trait Visitor: Send + Sync {
     fn on_alloc(&self, region: Region) -> io::Result<()>;

@@ -1,6 +1,6 @@
 //! CPU caches, of which only the last level matters here.
 
-use crate::vocabulary::CpuSet;
+use crate::types::CpuSet;
 
 /// A data or unified cache.
 #[derive(Clone, Debug)]

@@ -9,7 +9,7 @@ use super::sysfs::Sysfs;
 use super::{Node, Topology};
 use crate::os::thread::{self, MemoryPolicy};
 use crate::os::{Errno, Kernel, Linux, NodeMask, nodes};
-use crate::vocabulary::{CpuSet, Error, ErrorKind, NodeId};
+use crate::types::{CpuSet, Error, ErrorKind, NodeId};
 
 /// The limits that a process was started with. `None` is no limit.
 #[derive(Default)]

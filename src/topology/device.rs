@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Node;
 use super::pci::{PciAddress, PciIds};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 /// What a device is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

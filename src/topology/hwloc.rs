@@ -10,7 +10,7 @@ use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 use super::cache::Cache;
 use super::pci::{PciAddress, PciIds};
 use super::{Device, Node, Topology};
-use crate::vocabulary::{CpuSet, NodeId};
+use crate::types::{CpuSet, NodeId};
 
 type Hwloc = hwlocality::Topology;
 

@@ -2,7 +2,7 @@
 
 use super::pci::PciAddress;
 use super::{Device, DeviceKind, Topology, device};
-use crate::vocabulary::{CpuSet, Error, ErrorKind, NodeId};
+use crate::types::{CpuSet, Error, ErrorKind, NodeId};
 
 /// What a name turned out to mean.
 struct Found {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::cache::{self, Cache};
 use super::sysfs::Sysfs;
 use super::{Device, Node, device, live};
-use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet};
+use crate::types::{Error, ErrorKind, NodeId, NodeSet};
 
 /// A machine as it was when it was read. Clones are cheap and share what has been loaded.
 #[derive(Clone, Debug)]

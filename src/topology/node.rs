@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::vocabulary::{CpuSet, NodeId};
+use crate::types::{CpuSet, NodeId};
 
 /// What keeps this process from a node's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::cache::Cache;
 use super::pci::{PciAddress, PciIds};
 use super::{Device, Node};
-use crate::vocabulary::{ByteSize, CpuSet, Error, ErrorKind, NodeId};
+use crate::types::{ByteSize, CpuSet, Error, ErrorKind, NodeId};
 
 const MOUNT_POINT: &str = "/sys";
 const NAMED_CLASSES: [&str; 6] = ["net", "block", "nvme", "infiniband", "drm", "accel"];

@@ -2,7 +2,7 @@
 
 use super::node::Barrier;
 use super::{Node, Topology};
-use crate::vocabulary::{Error, ErrorKind, NodeId, NodeSet};
+use crate::types::{Error, ErrorKind, NodeId, NodeSet};
 
 impl Topology {
     /// The nodes that have memory which this process may use.

@@ -8,7 +8,7 @@ use super::sampler::{Samples, Schedule, Task, on_cpus, repeat};
 use super::{Figure, buffer};
 use crate::buffers::Buffer;
 use crate::registry::NodePool;
-use crate::vocabulary::Error;
+use crate::types::Error;
 
 const OVER: u64 = u64::MAX;
 const TRIPS_PER_CALL: usize = 256;

@@ -6,7 +6,7 @@ use crate::buffers::{Buffer, Placement};
 use crate::os::cgroup::CgroupMount;
 use crate::os::{Kernel, Linux, nodes};
 use crate::registry::NodePool;
-use crate::vocabulary::{AllocError, Cause, Error, ErrorKind, MIB, NodeId};
+use crate::types::{AllocError, Cause, Error, ErrorKind, MIB, NodeId};
 
 /// Shrinking stops here.
 const SMALLEST: usize = MIB;

@@ -1,7 +1,7 @@
 //! The results for one pair of nodes.
 
 use super::{Figure, LoadPoint, Metric, SizePoint};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 /// One node's CPUs against one node's memory.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::topology::Topology;
-use crate::vocabulary::{CpuSet, Error, NodeId, NodeSet};
+use crate::types::{CpuSet, Error, NodeId, NodeSet};
 
 /// One node's part in a run.
 #[derive(Debug)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::sampler::Schedule;
-use crate::vocabulary::MIB;
+use crate::types::MIB;
 
 /// Shorter samples of memory would measure the scheduler.
 const SHORTEST_SAMPLE: Duration = Duration::from_millis(4);

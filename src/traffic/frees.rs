@@ -8,7 +8,7 @@ use super::{Figure, buffer};
 use crate::buffers::Buffer;
 use crate::os::{Kernel, Linux};
 use crate::registry::NodePool;
-use crate::vocabulary::{AllocError, Error};
+use crate::types::{AllocError, Error};
 
 const BLOCK_BYTES: usize = 64;
 /// Many times what a thread caches, so that nearly all go back to their slabs.

@@ -8,7 +8,7 @@ use super::chain::Chain;
 use super::crew::Crew;
 use super::kernels::{Block, Kernels};
 use super::sampler::{Samples, Schedule, sample};
-use crate::vocabulary::{Error, KIB};
+use crate::types::{Error, KIB};
 
 /// The paces between idle and full, as shares of the full rate.
 const SHARES: [f64; 4] = [0.25, 0.5, 0.75, 0.9];

@@ -7,7 +7,7 @@ use super::figure::NOISY_SPREAD_PERCENT;
 use super::plan::Plan;
 use super::{MatrixCell, Measurement, Metric};
 use crate::observe::ProcessLimit;
-use crate::vocabulary::{ByteSize, Error, NodeId, NodeSet};
+use crate::types::{ByteSize, Error, NodeId, NodeSet};
 
 /// A buffer under this many times the cache is in good part served from it.
 const LEAST_CACHE_MULTIPLE: usize = 4;
@@ -136,7 +136,7 @@ mod tests {
     use crate::topology::Topology;
     use crate::traffic::sampler::Samples;
     use crate::traffic::{Bench, Figure};
-    use crate::vocabulary::MIB;
+    use crate::types::MIB;
 
     fn cell(mebibytes: usize, percent: f64, rates: [f64; 3], cpu_share: f64) -> MatrixCell {
         let figure = Figure::gigabytes_per_second(&Samples {

@@ -7,7 +7,7 @@ use super::effort::{Effort, Schedules, Steps};
 use super::kernels::{self, Block};
 use super::{Bench, Measurement, Metric, loaded, sizes, streams};
 use crate::topology::Topology;
-use crate::vocabulary::{ByteSize, Error, ErrorKind, KIB, MIB, NodeId, NodeSet};
+use crate::types::{ByteSize, Error, ErrorKind, KIB, MIB, NodeId, NodeSet};
 
 /// An emulator's figures mean nothing at any size, and it fills memory slowly.
 const EMULATED_BYTES: usize = 2 * MIB;
@@ -178,7 +178,7 @@ fn sides(chosen: Option<&NodeSet>, topology: &Topology) -> Result<(NodeSet, Node
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::os::fake::FakeKernel;
+    use crate::testing::fake_kernel::FakeKernel;
 
     /// Node 2 has no memory, and node 8 no CPUs.
     fn plan(bench: Bench) -> Result<Plan, Error> {

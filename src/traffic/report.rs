@@ -1,7 +1,7 @@
 //! The results of a run.
 
 use super::{Figure, MatrixCell, Metric, Note};
-use crate::vocabulary::NodeId;
+use crate::types::NodeId;
 
 /// What a [`Bench`](super::Bench) found.
 #[derive(Clone, Debug)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::vocabulary::Error;
+use crate::types::Error;
 use crate::workers::{self, Seat};
 
 /// One window of warm-up, then a window for each sample.
@@ -113,7 +113,7 @@ mod tests {
     use super::*;
     use crate::os;
     use crate::traffic::Figure;
-    use crate::vocabulary::ErrorKind;
+    use crate::types::ErrorKind;
 
     const BRIEF: Schedule = Schedule { samples: 3, length: Duration::from_millis(2) };
 

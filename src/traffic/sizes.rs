@@ -7,7 +7,7 @@ use super::Figure;
 use super::chain::Chain;
 use super::kernels::{Block, Kernels};
 use super::sampler::{Schedule, on_cpu, repeat};
-use crate::vocabulary::{Error, KIB};
+use crate::types::{Error, KIB};
 
 const SMALLEST: usize = 4 * KIB;
 

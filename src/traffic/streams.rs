@@ -76,7 +76,7 @@ impl<'a> Stream<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vocabulary::MIB;
+    use crate::types::MIB;
 
     fn numbered(blocks: usize) -> Vec<Block> {
         (0..blocks as u64).map(Block::filled).collect()

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::malloc::{POLICY, fail, keeping_errno, obtain, release};
 use crate::adapters::global::pools;
 use crate::adapters::global::settings::Settings;
-use crate::layers::Stats;
 use crate::os::{self, Errno};
 use crate::pool::{self, Layer, MIN_ALIGN, Request, Thread};
-use crate::vocabulary::{ErrorKind, NodeId};
+use crate::stack::Stats;
+use crate::types::{ErrorKind, NodeId};
 use crate::workers::{self, PinGuard};
 
 const NO_NODE: c_int = -1;

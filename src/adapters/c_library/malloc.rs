@@ -11,7 +11,7 @@ use crate::adapters::global::calls;
 use crate::adapters::global::pools::Stack;
 use crate::os::{Errno, Kernel, Linux};
 use crate::pool::{self, LiveBlock, MIN_ALIGN};
-use crate::vocabulary::Policy;
+use crate::types::Policy;
 
 /// Unless `NUMAPOOL_POLICY` says otherwise.
 pub(super) const POLICY: Policy = Policy::Preferred;

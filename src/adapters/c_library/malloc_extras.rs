@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use super::malloc::keeping_errno;
 use crate::adapters::global::pools;
-use crate::layers::Stats;
 use crate::os::process;
+use crate::stack::Stats;
 
 fn live_and_held() -> (usize, usize) {
     let all = pools::placed().chain(pools::existing_unplaced()).map(Stats::read);

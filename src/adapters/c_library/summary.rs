@@ -15,7 +15,7 @@ use super::summary_file::{BYTES, MAGIC, ROWS, VARIABLE};
 use crate::adapters::global::pools;
 use crate::os::{StaticRef, process};
 use crate::pool::{self, Pool};
-use crate::sub_allocator::raise;
+use crate::stats::raise;
 
 type Rows = [[AtomicUsize; 2]; ROWS];
 

@@ -8,7 +8,7 @@ use super::pools::{self, Stack};
 use super::routing;
 use super::settings::Settings;
 use crate::pool::{self, Block, LiveBlock, Request, Resized, SMALL_MAX, Thread};
-use crate::vocabulary::Policy;
+use crate::types::Policy;
 
 #[inline(always)]
 pub(crate) fn allocate(policy: Policy, size: usize, align: usize) -> *mut u8 {

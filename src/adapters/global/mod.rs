@@ -1,5 +1,5 @@
 //! The process-wide heap behind `GlobalAlloc` and `malloc`: a second, static set of the registry's
-//! parts, with its own ledgers, no visitors and no waiting.
+//! parts, with its own budgets, no visitors and no waiting.
 
 #[allow(unsafe_code)]
 pub(crate) mod calls;

@@ -6,9 +6,9 @@ use std::marker::PhantomData;
 
 use super::settings::Settings;
 use super::{calls, pools};
-use crate::layers::{self, Stats};
 use crate::pool::Thread;
-use crate::vocabulary::{Error, ErrorKind, NodeId, Policy};
+use crate::stack::{self, Stats};
+use crate::types::{Error, ErrorKind, NodeId, Policy};
 use crate::workers;
 
 /// A global allocator that gives each thread memory from the node that it runs on.
@@ -59,7 +59,7 @@ impl NumaAlloc {
 
     /// Lowers every node's peaks to their present values.
     pub fn reset_peaks() {
-        pools::placed().chain(pools::existing_unplaced()).for_each(layers::reset_peaks);
+        pools::placed().chain(pools::existing_unplaced()).for_each(stack::reset_peaks);
     }
 
     /// Gives all free memory back to the kernel, and returns how many bytes.

@@ -1,11 +1,14 @@
 //! The global allocator's pools. Each is made on first use, so an unused node costs nothing.
 
 use super::settings::Settings;
-use crate::layers::{Logging, Tracking};
+use crate::budget::{Budget, PROCESS_BOOKINGS};
 use crate::os::{Linux, MAX_NODES, StaticRef};
 use crate::pool::{Block, CREATION, Effort, Layer, LiveBlock, Pool, Request, Thread};
-use crate::sub_allocator::{Ledger, PROCESS_ADMISSIONS, PoolKind, SubAllocatorSettings};
-use crate::vocabulary::{Cause, NodeId, Policy, Refusal};
+use crate::stack::Tracking;
+use crate::stats::PoolKind;
+use crate::sub_allocator::SubAllocatorSettings;
+use crate::trace::Logging;
+use crate::types::{Cause, NodeId, Policy, Refusal};
 
 pub(crate) type Stack = Logging<Tracking<&'static Pool>>;
 
@@ -63,13 +66,13 @@ fn create<L: Layer>(
     }
     let parts = SubAllocatorSettings {
         kernel: &Linux,
-        admissions: &PROCESS_ADMISSIONS,
+        bookings: &PROCESS_BOOKINGS,
         node,
         policy,
         require_binding: false,
         huge_pages: settings.huge_pages,
         keep_free: 0,
-        ledger: Ledger::new(&Linux, None)?,
+        budget: Budget::new(&Linux, None)?,
         visitors: None,
     };
     let wrap = |pool: &'static Pool| {

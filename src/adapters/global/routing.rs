@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::pools;
 use super::settings::Settings;
-use crate::layers::{explain, log};
 use crate::os::{self, Linux, MAX_NODES, nodes, process};
 use crate::pool::{Block, Effort, Layer, Pool, Request, SMALL_MAX, Thread};
-use crate::vocabulary::{Cause, MIB, NodeId, Refusal};
+use crate::stack::explain;
+use crate::trace;
+use crate::types::{Cause, MIB, NodeId, Refusal};
 
 /// From this size on, a block from a thread that roams is likely an array that others will fill.
 pub(super) const VERY_LARGE: usize = 16 * MIB;
@@ -93,7 +94,7 @@ pub(super) fn allocate(settings: &Settings, thread: &Thread, request: Request) -
     let home = thread.last_home();
     let is_hopeless = request.size <= SMALL_MAX && Spill::is_recent(node);
     let outcome = pools::on_node(settings, node).and_then(|stack| {
-        let effort = if is_hopeless { Effort::Warm } else { Effort::Reclaim };
+        let effort = if is_hopeless { Effort::Dirty } else { Effort::Reclaim };
         let block = stack.allocate(thread, request.with(effort))?;
         // The pool may have found meanwhile that the thread has moved.
         if thread.last_home() == home {
@@ -161,7 +162,7 @@ impl Spill<'_> {
         {
             origin.counters().spills_out.fetch_add(1, Relaxed);
             stack.pool().counters().spills_in.fetch_add(1, Relaxed);
-            log::spill(origin, stack.pool(), self.request.size);
+            trace::spill(origin, stack.pool(), self.request.size);
         }
         Some(block)
     }

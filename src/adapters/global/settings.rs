@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::os::thread::{self, MemoryPolicy};
 use crate::os::{Linux, NodeMask, nodes, process, text};
 use crate::pool::CREATION;
-use crate::vocabulary::Policy;
+use crate::types::Policy;
 
 const PREFIX: &str = "NUMAPOOL_";
 
@@ -117,7 +117,7 @@ impl Settings {
             drop(creating);
             // The loader may make the first call to `malloc`, too early to start a thread.
             if cfg!(not(numapool_preload)) {
-                crate::layers::log::start_from_environment();
+                crate::trace::start_from_environment();
             }
             settings
         })
@@ -177,7 +177,7 @@ impl Settings {
     }
 
     #[cfg(numapool_preload)]
-    pub(crate) fn is_usable(&self, node: crate::vocabulary::NodeId) -> bool {
+    pub(crate) fn is_usable(&self, node: crate::types::NodeId) -> bool {
         self.usable.contains(node.get())
     }
 

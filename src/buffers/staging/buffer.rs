@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::registrations::Registration;
 use crate::registry::AnnexBlock;
-use crate::vocabulary::Region;
+use crate::types::Region;
 
 /// Bytes from a [`StagingPool`](super::StagingPool), to which they return when dropped. `T` is the
 /// visitor's token.

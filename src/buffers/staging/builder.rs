@@ -8,7 +8,7 @@ use super::{StagingPool, Visitor, memlock};
 use crate::os::{Kernel, Linux};
 use crate::pool::PAGE;
 use crate::registry::{AnnexPool, AnnexSettings, ProcessState};
-use crate::vocabulary::{ByteSize, Error, ErrorKind, NodeId, Policy};
+use crate::types::{ByteSize, Error, ErrorKind, NodeId, Policy};
 
 /// The settings of a [`StagingPool`]. The rest come from its node's
 /// [`PoolConfig`](crate::PoolConfig).

@@ -11,7 +11,7 @@ use super::Visitor;
 use super::memlock::Exceeded;
 use super::registrations::{Moment, Registration};
 use super::system::{Origin, buffer_table};
-use crate::vocabulary::{Error, ErrorKind, GIB, Region};
+use crate::types::{Error, ErrorKind, GIB, Region};
 
 /// The kernel's bound on one fixed buffer.
 const LARGEST_REGION: usize = GIB;

@@ -5,7 +5,7 @@ use std::{fmt, fs, io};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 use super::{Visitor, system};
-use crate::vocabulary::{ByteSize, MIB, Region};
+use crate::types::{ByteSize, MIB, Region};
 
 /// Locks regions into memory, so that they are never swapped out. They count against
 /// `RLIMIT_MEMLOCK`.

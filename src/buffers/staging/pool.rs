@@ -8,7 +8,7 @@ use super::StagedBuffer;
 use super::registrations::Table;
 use super::system::Origin;
 use crate::registry::{AnnexBlock, AnnexPool};
-use crate::vocabulary::{AllocError, Cause, NodeId, Policy};
+use crate::types::{AllocError, Cause, NodeId, Policy};
 
 /// Buffers in registered regions on one node. `T` is the token of its
 /// [`Visitor`](super::Visitor).
@@ -85,7 +85,7 @@ impl<T> StagingPool<T> {
 
     /// The bytes in this pool's regions, which are part of its node's held bytes.
     pub fn held_bytes(&self) -> usize {
-        self.0.annex.pool().sub_allocator().ledger().annex_held()
+        self.0.annex.pool().sub_allocator().budget().annex_held()
     }
 
     /// A child's copy of a region is not the memory that its token stands for.

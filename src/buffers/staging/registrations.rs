@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::system::{self, Origin};
 use super::{Visitor, memlock};
 use crate::sub_allocator;
-use crate::vocabulary::{Cause, Region};
+use crate::types::{Cause, Region};
 
 /// Orders the placing of regions and the pinning of their pages, since addresses are reused.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

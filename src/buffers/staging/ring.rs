@@ -8,7 +8,7 @@ use std::{fmt, io, thread};
 use io_uring::{EnterFlags, IoUring, opcode, squeue, types};
 
 use super::{Completion, FixedBuffers, Slot, StagedBuffer};
-use crate::vocabulary::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 /// The kernel's bound on a submission queue.
 const MOST_DEPTH: u32 = 1 << 15;

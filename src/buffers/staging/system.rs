@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::os::Errno;
-use crate::vocabulary::Region;
+use crate::types::Region;
 
 /// The forks between the first process and this one. Relaxed: it changes only while a process has
 /// one thread.
@@ -65,7 +65,7 @@ pub(super) mod buffer_table {
     use std::os::fd::{AsRawFd, BorrowedFd};
 
     use crate::os::Errno;
-    use crate::vocabulary::Region;
+    use crate::types::Region;
 
     const IORING_REGISTER_BUFFERS2: u32 = 15;
     const IORING_REGISTER_BUFFERS_UPDATE: u32 = 16;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::vocabulary::Region;
+use crate::types::Region;
 
 /// Registers each region of a staging pool once, and gives a token for it.
 ///

@@ -8,7 +8,7 @@ use crate::os::cgroup::CgroupMount;
 use crate::os::thread::{self, MemoryPolicy};
 use crate::os::{self, Binding, Errno, Existing, Extent, Kernel, Linux, nodes, text};
 use crate::topology::{Node, Topology};
-use crate::vocabulary::{ByteSize, CpuSet, Error, KIB, NodeId, NodeSet};
+use crate::types::{ByteSize, CpuSet, Error, KIB, NodeId, NodeSet};
 
 /// A setting of the kernel, the container or the parent process that restricts where memory can
 /// go, or how much of it.

@@ -1,7 +1,7 @@
 use super::*;
 use crate::os::NodeMask;
-use crate::os::fake::FakeKernel;
-use crate::vocabulary::MIB;
+use crate::testing::fake_kernel::FakeKernel;
+use crate::types::MIB;
 
 const STATUS: &str = "/proc/self/status";
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/enabled";

@@ -11,7 +11,7 @@ use space::Space;
 use crate::os::{Binding, Existing};
 use crate::pool::{Layer, Thread};
 use crate::sub_allocator::{Claim, Crew, Paging};
-use crate::vocabulary::Policy;
+use crate::types::Policy;
 
 /// Zeroed memory, each page of which is on its share's node. Visitors have seen each stripe.
 pub(crate) struct Mapping {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::layers::explain;
 use crate::os::Extent;
 use crate::pool::Thread;
 use crate::registry::NodePool;
+use crate::stack::explain;
 use crate::sub_allocator::{Stripes, SubAllocator};
-use crate::vocabulary::{AllocError, Cause, Refusal};
+use crate::types::{AllocError, Cause, Refusal};
 
 /// The part of a mapping that is one pool's.
 #[derive(Clone, Copy, Debug)]

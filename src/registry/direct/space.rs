@@ -1,9 +1,9 @@
 //! A mapping's addresses, and its kind of page.
 
 use super::Share;
-use crate::os::{Advice, Extent, Kernel};
-use crate::sub_allocator::{Paging, refusal_from, system_failure};
-use crate::vocabulary::Refusal;
+use crate::os::{Advice, Extent, Kernel, refusal_from, system_failure};
+use crate::sub_allocator::Paging;
+use crate::types::Refusal;
 
 /// Address space that is unmapped on drop.
 pub(super) struct Space {

@@ -8,7 +8,7 @@ use super::{assert_error, id, kernel};
 use crate::topology::detect::{Inherited, read_nodes};
 use crate::topology::sysfs::Sysfs;
 use crate::topology::{DeviceKind, Topology};
-use crate::vocabulary::{ErrorKind, GIB, MIB};
+use crate::types::{ErrorKind, GIB, MIB};
 
 struct Tree(TempDir);
 

@@ -5,8 +5,8 @@ mod nodes;
 
 use std::fmt::Debug;
 
-use crate::os::fake::FakeKernel;
-use crate::vocabulary::{Error, ErrorKind, NodeId};
+use crate::testing::fake_kernel::FakeKernel;
+use crate::types::{Error, ErrorKind, NodeId};
 
 fn kernel(nodes: &[(u32, &str, usize)]) -> &'static FakeKernel {
     let kernel = FakeKernel::new(4096);

@@ -1,9 +1,9 @@
 use super::{assert_error, id, kernel};
-use crate::os::fake::FakeKernel;
 use crate::os::{Errno, NodeMask};
+use crate::testing::fake_kernel::FakeKernel;
 use crate::topology::Topology;
 use crate::topology::detect::{Inherited, read_nodes};
-use crate::vocabulary::{ErrorKind, GIB};
+use crate::types::{ErrorKind, GIB};
 
 fn machine(nodes: &[(u32, &str, usize)]) -> Topology {
     Topology::read(kernel(nodes)).unwrap()

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use roxmltree::{Document, Node, ParsingOptions};
 
 use super::bitmap::{self, Bitmap};
-use crate::vocabulary::Error;
+use crate::types::Error;
 
 /// Real exports nest about 20 deep, and both XML parsers recurse.
 const MAX_DEPTH: usize = 64;

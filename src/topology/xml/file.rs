@@ -5,7 +5,7 @@ use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::vocabulary::{ByteSize, MIB};
+use crate::types::{ByteSize, MIB};
 
 const MAX_BYTES: usize = 32 * MIB;
 

@@ -14,7 +14,7 @@ mod screen;
 use std::path::Path;
 
 use super::Topology;
-use crate::vocabulary::{Error, ErrorKind};
+use crate::types::{Error, ErrorKind};
 
 impl Topology {
     /// Reads a machine from a file that `lstopo machine.xml` wrote. All of its CPUs and memory

@@ -6,7 +6,7 @@ use crate::traffic::kernels::{Block, Kernels};
 use crate::traffic::sampler::{Samples, sample};
 use crate::traffic::streams::{Stream, contenders};
 use crate::traffic::{Figure, Measurement, Metric};
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 
 pub(super) struct Bandwidth {
     pub(super) total: Figure,

@@ -14,7 +14,7 @@ use super::{Figure, MatrixCell, Measurement, Metric, Progress, Report};
 use crate::buffers::Buffer;
 use crate::observe::ProcessLimit;
 use crate::registry::ProcessState;
-use crate::vocabulary::{Error, ErrorKind, NodeId};
+use crate::types::{Error, ErrorKind, NodeId};
 
 type Buffers = BTreeMap<NodeId, Buffer<Block>>;
 

@@ -11,7 +11,7 @@ use crate::traffic::streams::PATTERN;
 use crate::traffic::{
     Figure, MatrixCell, Measurement, Metric, bounce, buffer, frees, loaded, sizes,
 };
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 
 impl Run<'_> {
     fn cell(&mut self, crew: &Crew, node: NodeId) -> &mut MatrixCell {

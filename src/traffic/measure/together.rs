@@ -3,7 +3,7 @@
 use super::{Buffers, Run};
 use crate::traffic::streams::PATTERN;
 use crate::traffic::{MatrixCell, Measurement, Metric, buffer};
-use crate::vocabulary::{Error, NodeId};
+use crate::types::{Error, NodeId};
 
 impl Run<'_> {
     /// All crews at once, each on a buffer of its own. Returns those that can serve the matrix too.

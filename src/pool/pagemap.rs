@@ -1,0 +1,237 @@
+//! The process-wide map from any address to what the allocator knows of its page.
+//!
+//! Records live here, outside the memory they describe, so a caller's stray write cannot reach
+//! them. Leaves are never unmapped, which makes every look-up safe. Accesses are Relaxed: a record
+//! is written under its pool's lock, or read by the thread that was handed the block.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use super::Pool;
+use super::size_class::{Class, MAX_SLAB_BLOCKS, PAGE};
+use super::span::Record;
+use crate::os::{
+    Access, Advice, Binding, Existing, Extent, Kernel, Linux, StaticRef, process, refusal_from,
+};
+use crate::sub_allocator::HUGE_PAGE;
+use crate::types::{Cause, MIB, Refusal};
+
+/// What `mmap` hands out unless asked for more.
+const ADDRESS_BITS: u32 = if cfg!(target_arch = "x86_64") { 47 } else { 48 };
+pub(super) const LEAF_SPAN: usize = 512 * MIB;
+const LEAF_PAGES: usize = LEAF_SPAN / PAGE;
+
+/// A set bit for each block of a slab that is free.
+pub(super) type FreeMap = [AtomicU64; MAX_SLAB_BLOCKS / 64];
+
+#[repr(C)]
+struct Leaf {
+    tags: [AtomicU32; LEAF_PAGES],
+    records: [Record; LEAF_PAGES],
+    free_maps: [FreeMap; LEAF_PAGES],
+    /// A bit for every 16 bytes, set where a small block that a caller holds begins.
+    #[cfg(feature = "hardened")]
+    handed_out: [AtomicU64; LEAF_SPAN / 16 / 64],
+    owners: [StaticRef<Pool>; LEAF_SPAN / HUGE_PAGE],
+}
+
+/// Whole pages on every kernel.
+const LEAF_BYTES: usize = size_of::<Leaf>().next_multiple_of(64 << 10);
+
+static LEAVES: [StaticRef<Leaf>; (1 << ADDRESS_BITS) / LEAF_SPAN] =
+    [const { StaticRef::empty() }; _];
+
+/// Names a pool. Its low bits are zero, to make room for a class in a [`Tag`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key(pub(super) u32);
+
+const CLASS_BITS: u32 = 6;
+const DIVERTED: u32 = 1 << 31;
+const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;
+
+impl Key {
+    /// No pool's, and no match for the zero tag of a foreign page either.
+    pub(super) const NONE: Self = Self(1 << CLASS_BITS);
+
+    pub(super) fn next() -> Option<Self> {
+        static LAST: AtomicU32 = AtomicU32::new(Key::NONE.0);
+        let step = |last: u32| Some(last + (1 << CLASS_BITS)).filter(|&key| key < DIVERTED);
+        LAST.try_update(Relaxed, Relaxed, step).ok().and_then(step).map(Self)
+    }
+
+    /// For a handle that packs the key with something else.
+    pub(crate) fn to_bits(self) -> u32 {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// `bits` must come from [`to_bits`](Self::to_bits) on a pool's key.
+    #[inline(always)]
+    pub(crate) unsafe fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
+    /// On a gate, turns the fast paths away, and lets only the slow ones in.
+    pub(super) fn diverted(self) -> Self {
+        Self(self.0 | DIVERTED)
+    }
+
+    #[inline]
+    pub(super) fn undiverted(self) -> Self {
+        Self(self.0 & !DIVERTED)
+    }
+
+    /// Neither `NONE` nor diverted.
+    #[inline(always)]
+    pub(super) fn admits_fast_path(self) -> bool {
+        self.0.cast_signed() > Self::NONE.0.cast_signed()
+    }
+
+    #[inline(always)]
+    pub(super) fn serial(self) -> usize {
+        (self.0 >> CLASS_BITS) as usize
+    }
+}
+
+/// All that a free needs, in one load: the pool and the class. Set on every page of a slab and on
+/// the first page of a larger block, and zero everywhere else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tag(u32);
+
+impl Tag {
+    pub(super) const NONE: Self = Self(0);
+
+    pub(super) fn new(key: Key, class: Option<Class>) -> Self {
+        Self(key.0 | class.map_or(NO_CLASS, |class| class.index() as u32))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of(address: usize) -> Self {
+        leaf(address).map_or(Self::NONE, |leaf| Self(leaf.tags[page_index(address)].load(Relaxed)))
+    }
+
+    /// For the fast path, which is given only live blocks, so it may ignore the address's top bits.
+    #[inline(always)]
+    pub(super) fn of_block(address: usize) -> Option<Self> {
+        let leaf = LEAVES[address / LEAF_SPAN % LEAVES.len()].get()?;
+        Some(Self(leaf.tags[page_index(address)].load(Relaxed)))
+    }
+
+    pub(super) fn put_on(self, page: usize) {
+        our_leaf(page).tags[page_index(page)].store(self.0, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn class(self) -> Option<Class> {
+        Class::from_index(self.0 & NO_CLASS)
+    }
+
+    /// The class, if this is a slab of the pool that `key` names: two checks in one comparison.
+    #[inline(always)]
+    pub(super) fn small_class_in(self, key: Key) -> Option<Class> {
+        Class::small_from_index(self.0 ^ key.0)
+    }
+}
+
+#[inline(always)]
+fn leaf(address: usize) -> Option<&'static Leaf> {
+    LEAVES.get(address / LEAF_SPAN)?.get()
+}
+
+#[inline]
+fn our_leaf(address: usize) -> &'static Leaf {
+    #[cold]
+    fn unmapped(address: usize) -> ! {
+        process::die(format_args!("heap corruption: {address:#x} belongs to no pool"))
+    }
+    leaf(address).unwrap_or_else(|| unmapped(address))
+}
+
+#[inline(always)]
+fn page_index(address: usize) -> usize {
+    address / PAGE % LEAF_PAGES
+}
+
+#[inline]
+pub(super) fn record(address: usize) -> &'static Record {
+    &our_leaf(address).records[page_index(address)]
+}
+
+#[inline]
+pub(super) fn free_map(slab: usize) -> &'static FreeMap {
+    &our_leaf(slab).free_maps[page_index(slab)]
+}
+
+/// The word and the bit that say whether a caller holds a small block at `address`.
+#[cfg(feature = "hardened")]
+pub(super) fn handed_out_bit(address: usize) -> (&'static AtomicU64, u64) {
+    let granule = address % LEAF_SPAN / 16;
+    (&our_leaf(address).handed_out[granule / 64], 1 << (granule % 64))
+}
+
+/// The pool that last reserved `address`. Meaningful only for an address that a pool has now.
+#[inline]
+pub(crate) fn owner(address: usize) -> Option<&'static Pool> {
+    leaf(address)?.owners[address % LEAF_SPAN / HUGE_PAGE].get()
+}
+
+fn extent_of(leaf: &Leaf) -> Extent {
+    Extent { start: std::ptr::from_ref(leaf).addr(), len: LEAF_BYTES }
+}
+
+/// Makes room for the records of a new reservation, on `pool`'s node, and names its owner.
+pub(super) fn claim(reservation: Extent, pool: &'static Pool) -> Result<(), Refusal> {
+    for piece in reservation.pieces(LEAF_SPAN) {
+        let slot = LEAVES.get(piece.start / LEAF_SPAN).ok_or(Cause::AddressSpace)?;
+        let is_new = slot.get().is_none() && add_leaf(slot, pool.sub.kernel())?;
+        let leaf = our_leaf(piece.start);
+        if (is_new || piece.len == LEAF_SPAN) && pool.sub.policy().is_some() {
+            // Records work from any node, so a denied binding only costs speed.
+            let _ = Linux.bind(extent_of(leaf), Binding::Prefer(pool.node()), Existing::Ignore);
+        }
+        let first = piece.start % LEAF_SPAN / HUGE_PAGE;
+        for owner in &leaf.owners[first..][..piece.len / HUGE_PAGE] {
+            owner.set(Some(pool));
+        }
+    }
+    Ok(())
+}
+
+/// Returns `false` if another thread was first.
+fn add_leaf(slot: &StaticRef<Leaf>, kernel: &dyn Kernel) -> Result<bool, Refusal> {
+    let memory = kernel.map(LEAF_BYTES, Access::ReadWrite).map_err(refusal_from)?;
+    // SAFETY: the mapping is ours, and zeros are a valid leaf, which holds only atomics. It is
+    // either published and kept for good, or unmapped with no reference left to it.
+    unsafe {
+        let _ = Linux.advise(memory, Advice::NoHugePages);
+        let published = slot.fill(&*memory.as_ptr().cast::<Leaf>());
+        if !published {
+            let _ = Linux.unmap(memory);
+        }
+        Ok(published)
+    }
+}
+
+/// Gives back the memory of the records and free maps of `pages`, which then read as zero.
+///
+/// The caller must have the pages to itself, and need none of those records.
+pub(super) fn forget(pages: Extent) {
+    let tables = [
+        (offset_of!(Leaf, records), size_of::<Record>()),
+        (offset_of!(Leaf, free_maps), size_of::<FreeMap>()),
+    ];
+    for piece in pages.pieces(LEAF_SPAN) {
+        let base = extent_of(our_leaf(piece.start)).start;
+        for (offset, entry_bytes) in tables {
+            let start = base + offset + page_index(piece.start) * entry_bytes;
+            let entries = Extent { start, len: piece.len / PAGE * entry_bytes };
+            let whole_pages = entries.shrunk_to(Linux.page_size());
+            if whole_pages.len > 0 {
+                // SAFETY: these are atomics inside the leaf, so this only stores zeros to them.
+                let _ = unsafe { Linux.discard(whole_pages) };
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One thread's cache for one pool.
+
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+
+use super::asymmetric_lock::AsymmetricLock;
+use super::bins::Bins;
+use super::thread_stats::{Charge, ThreadStats};
+use super::{Class, Key, Pool};
+use crate::os::StaticRef;
+
+/// Never unmapped: when its thread ends, it is parked for the next thread on its node.
+#[repr(C, align(128))]
+pub(crate) struct ThreadCache {
+    pub(super) gate: AsymmetricLock,
+    pub(crate) stats: ThreadStats,
+    bins: UnsafeCell<Bins>,
+    pub(super) pool: StaticRef<Pool>,
+    /// Relaxed: set before the thread first uses the cache, and only guides where slabs are listed.
+    pub(super) shard: AtomicUsize,
+    pub(super) next_of_thread: StaticRef<ThreadCache>,
+    // The rest belongs to whoever has the pool's lock on its caches.
+    pub(super) previous_of_pool: StaticRef<ThreadCache>,
+    pub(super) next_of_pool: StaticRef<ThreadCache>,
+    /// The count of calls when upkeep last looked, and when the cache was last emptied for others.
+    pub(super) calls_when_seen: AtomicU64,
+    pub(super) calls_when_emptied: AtomicU64,
+    pub(super) is_borrowed: AtomicBool,
+}
+
+// SAFETY: the bins are reached only through the gate, which admits one thread at a time.
+unsafe impl Sync for ThreadCache {}
+
+/// Stands in wherever a thread has no cache, so that the fast path needs no test for that. Its
+/// gate is shut for good.
+pub(super) static NO_CACHE: ThreadCache = ThreadCache::new(Bins::without_slots());
+
+impl ThreadCache {
+    pub(super) const fn new(bins: Bins) -> Self {
+        Self {
+            gate: AsymmetricLock {
+                key: AtomicU32::new(Key::NONE.0),
+                inside: AtomicBool::new(false),
+            },
+            stats: ThreadStats::new(),
+            bins: UnsafeCell::new(bins),
+            pool: StaticRef::empty(),
+            shard: AtomicUsize::new(0),
+            next_of_thread: StaticRef::empty(),
+            previous_of_pool: StaticRef::empty(),
+            next_of_pool: StaticRef::empty(),
+            calls_when_seen: AtomicU64::new(0),
+            calls_when_emptied: AtomicU64::new(0),
+            is_borrowed: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn shard(&self) -> usize {
+        self.shard.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_of(&self, pool: &Pool) -> bool {
+        self.pool.get().is_some_and(|own| std::ptr::eq(own, pool))
+    }
+
+    /// Enters the cache if `accept` makes something of the key on its gate.
+    ///
+    /// # Safety
+    ///
+    /// The cache must be the calling thread's or `NO_CACHE`, and not entered already. `accept`
+    /// must refuse `Key::NONE`.
+    #[inline(always)]
+    pub(super) unsafe fn enter_with<T>(
+        &'static self,
+        accept: impl FnOnce(Key) -> Option<T>,
+    ) -> Option<(Entered, T)> {
+        let key = Key(self.gate.enter());
+        let entered = Entered { cache: self, not_send: PhantomData };
+        Some((entered, accept(key)?))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`enter_with`](Self::enter_with).
+    #[inline(always)]
+    pub(super) unsafe fn enter_if(
+        &'static self,
+        accept: impl FnOnce(Key) -> bool,
+    ) -> Option<Entered> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.enter_with(|key| accept(key).then_some(())) }.map(|(entered, ())| entered)
+    }
+
+    /// Empties the cache without entering it, and returns whether it held anything.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold the pool's lock on its caches, and either own the cache and not be
+    /// inside it, or have shut its gate, forced the barrier and seen it vacant.
+    pub(super) unsafe fn empty_into(&self, pool: &Pool) -> bool {
+        // SAFETY: the lock keeps other borrowers out, and the owner is out too.
+        pool.empty_bins(unsafe { &mut *self.bins.get() })
+    }
+}
+
+/// A thread's exclusive use of its cache.
+pub(crate) struct Entered {
+    cache: &'static ThreadCache,
+    not_send: PhantomData<*const ()>,
+}
+
+impl Entered {
+    #[inline(always)]
+    pub(super) fn bins(&mut self) -> &mut Bins {
+        // SAFETY: the gate was open when this thread entered, so no borrower comes in until the
+        // drop, and this is the thread's only `Entered` for the cache.
+        unsafe { &mut *self.cache.bins.get() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn charge(&mut self, class: Class) -> Charge {
+        self.bins().of(class).charge()
+    }
+
+    #[inline]
+    pub(super) fn shard(&self) -> usize {
+        self.cache.shard()
+    }
+
+    #[inline(always)]
+    pub(crate) fn stats(&self) -> &'static ThreadStats {
+        &self.cache.stats
+    }
+}
+
+impl Drop for Entered {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.cache.gate.leave();
+    }
+}
+
+impl Pool {
+    /// Also halves each capacity, so that a cache shrinks to what its thread still uses.
+    pub(super) fn empty_bins(&self, bins: &mut Bins) -> bool {
+        let mut held_any = false;
+        for class in Class::all() {
+            let mut bin = bins.of(class);
+            held_any |= bin.len() > 0;
+            bin.spill(0, |blocks| match class.is_small() {
+                true => self.return_to_slabs(class, blocks),
+                false => self.return_spans(blocks),
+            });
+            bins.resize(class, |capacity| capacity / 2);
+        }
+        bins.medium_bytes = 0;
+        held_any
+    }
+}

@@ -1,0 +1,9 @@
+//! Wrappers that work over any [`Allocator`](crate::Allocator).
+
+#[allow(unsafe_code)]
+mod buffer_pool;
+#[allow(unsafe_code)]
+mod scope;
+
+pub use buffer_pool::{BufferPool, PooledBuffer};
+pub use scope::{Scope, ScopeBytes, ScopeStats};
