@@ -4,9 +4,10 @@
 //! PCI domains and cannot tell "near every CPU" from "unknown".
 
 use super::cache::Cache;
-use super::sysfs::Sysfs;
 #[cfg(feature = "hwloc")]
-use super::{Device, Node, hwloc};
+use super::hwloc;
+use super::sysfs::Sysfs;
+use super::{Device, Node};
 use crate::types::Error;
 
 pub(super) fn devices(sysfs: &Sysfs) -> Result<Vec<Device>, Error> {
