@@ -1,16 +1,17 @@
 //! Frees that must abort, each in a process of its own.
 #![allow(unsafe_code)]
 
+#[path = "../src/testing/child.rs"]
+mod child;
+
 use std::alloc::Layout;
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
 use std::ptr::NonNull;
-use std::{env, thread};
+use std::thread;
 
 use nix::sys::resource::{Resource, setrlimit};
 use numapool::{Allocator, NodePool, ProcessState};
 
-const IS_CHILD: &str = "NUMAPOOL_TEST_MISUSE";
 const SMALL: usize = 48;
 /// Large, but still kept in a thread's cache when freed.
 const CACHED: usize = 64 << 10;
@@ -50,13 +51,12 @@ fn announce(address: usize) -> usize {
     address
 }
 
-fn assert_aborts(test: &str, misuse: fn(NodePool)) {
-    if env::var_os(IS_CHILD).is_some() {
+fn assert_aborts(misuse: fn(NodePool)) {
+    let body = || {
         setrlimit(Resource::RLIMIT_CORE, 0, 0).unwrap();
-        return misuse(ProcessState::global().unwrap().local_pool().unwrap());
-    }
-    let mut child = Command::new(env::current_exe().unwrap());
-    let output = child.args(["--exact", test, "--nocapture"]).env(IS_CHILD, "1").output().unwrap();
+        misuse(ProcessState::global().unwrap().local_pool().unwrap());
+    };
+    let Some(output) = child::rerun(|it| it, body) else { return };
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}: {stderr}", output.status);
     let (address, message) = stderr.strip_prefix("expecting ").unwrap().split_once('\n').unwrap();
@@ -69,7 +69,7 @@ macro_rules! aborts {
         #[test]
         $(#[$condition])?
         fn $name() {
-            assert_aborts(stringify!($name), |$pool| $body);
+            assert_aborts(|$pool| $body);
         }
     )*};
 }

@@ -272,21 +272,9 @@ pub(crate) fn start_from_environment() {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
-    use std::{env, thread};
-
     use super::*;
-
-    /// A log would take the fast paths from the other tests.
-    fn alone(body: impl FnOnce()) {
-        if env::var_os("IS_ALONE").is_some() {
-            return body();
-        }
-        let mut again = Command::new(env::current_exe().unwrap());
-        again.args(["--exact", thread::current().name().unwrap()]).env("IS_ALONE", "1");
-        let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
-        assert!(printed.contains("1 passed"), "{printed}");
-    }
+    // A log would take the fast paths from the other tests.
+    use crate::testing::child::alone;
 
     /// A log locks its file, so even `/dev/null` cannot be shared with another test.
     fn start() -> Result<u64, Errno> {

@@ -6,7 +6,7 @@ use std::hint::black_box;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -15,19 +15,9 @@ use numapool::staging::StagingPool;
 use numapool::{ErrorKind, NumaAlloc, ProcessState};
 
 use crate::ALLOCATOR;
-use crate::support::{bounded, succeed};
+use crate::child::alone;
 
 const MIB: usize = 1 << 20;
-
-fn in_own_process(body: impl FnOnce()) {
-    if env::var_os("IN_OWN_PROCESS").is_some() {
-        return body();
-    }
-    let test = thread::current().name().unwrap().to_owned();
-    let mut child = bounded(env::current_exe().unwrap());
-    let report = succeed(child.args(["--exact", &test]).env("IN_OWN_PROCESS", "1"));
-    assert!(report.contains(" 1 passed"), "{report}");
-}
 
 fn churn() {
     let blocks: Vec<_> = (3..17).map(|bits| black_box(vec![bits; 1 << bits])).collect();
@@ -67,7 +57,7 @@ fn allocation_after_thread_destructors() {
         churn();
         RUNS.fetch_add(1, SeqCst);
     }
-    in_own_process(|| {
+    alone(|| {
         // Destructors run in the order of their keys, and the allocator has made its own.
         let mut key = 0;
         // SAFETY: writes one key, and the destructor ignores its argument.
@@ -84,7 +74,7 @@ fn allocation_after_thread_destructors() {
 #[test]
 fn a_thousand_forks_while_threads_allocate() {
     static IS_OVER: AtomicBool = AtomicBool::new(false);
-    in_own_process(|| {
+    alone(|| {
         let keep_busy = || {
             while !IS_OVER.load(SeqCst) {
                 churn();
@@ -108,7 +98,7 @@ fn a_thousand_forks_while_threads_allocate() {
 
 #[test]
 fn ten_thousand_threads_leave_nothing_behind() {
-    in_own_process(|| {
+    alone(|| {
         // One huge page is as large as the growth that this looks for.
         nix::sys::prctl::set_thp_disable(true).unwrap();
         let run_threads = |count| {
@@ -126,7 +116,7 @@ fn ten_thousand_threads_leave_nothing_behind() {
 
 #[test]
 fn running_out_of_address_space_gives_null() {
-    in_own_process(|| {
+    alone(|| {
         let mut blocks = Vec::with_capacity(200_000);
         let (_, hard) = getrlimit(Resource::RLIMIT_AS).unwrap();
         setrlimit(Resource::RLIMIT_AS, (own_status("VmSize:") + 64 * MIB) as u64, hard).unwrap();
@@ -145,7 +135,7 @@ fn running_out_of_address_space_gives_null() {
 
 #[test]
 fn watermarks_follow_the_heap() {
-    in_own_process(|| {
+    alone(|| {
         let node = crate::support::usable_node();
         let _on_node = NumaAlloc::allocate_on(node).unwrap();
         let stats = || NumaAlloc::stats().into_iter().find(|it| it.node() == node).unwrap();
@@ -160,7 +150,7 @@ fn watermarks_follow_the_heap() {
 
 #[test]
 fn upkeep_lets_visitors_be_added_beside_a_staged_buffer() {
-    in_own_process(|| {
+    alone(|| {
         let state = ProcessState::new().unwrap();
         let pool = StagingPool::on(&state, crate::support::usable_node()).build(()).unwrap();
         let _staged = pool.try_acquire(4096).unwrap();

@@ -1,6 +1,8 @@
 //! Whole programs on numapool: through `libnumapool.so`, `numapool run` and `GlobalAlloc`.
 
 mod c_library;
+#[path = "../../src/testing/child.rs"]
+mod child;
 #[allow(unsafe_code)]
 mod global_alloc;
 mod live_view;

@@ -9,25 +9,14 @@ use std::{env, fs, thread};
 use numapool::{Buffer, ErrorKind, MemoryLog, PoolConfig, ProcessState, Step, Tensor, WhenFull};
 use serde_json::{Value, json};
 
+use crate::child;
 use crate::live_view::{MIB, Observed};
 use crate::support::{Scratch, bounded, succeed, text, usable_node};
 
-const PATH_OF_RERUN: &str = "MEMORY_LOG_TEST_PATH";
-
-/// Runs the current test again in a process of its own, and returns what it printed.
-fn rerun() -> String {
-    let directory = tempfile::tempdir().unwrap();
-    let mut again = bounded(env::current_exe().unwrap());
-    again.args(["--exact", thread::current().name().unwrap()]);
-    succeed(again.env(PATH_OF_RERUN, directory.path().join("log")))
-}
-
-/// A process has one log, so each test of the API needs its own.
+/// A process has one log, so each test of the API needs its own. `body` gets a path for it.
 fn alone(body: impl FnOnce(&Path)) {
-    match env::var_os(PATH_OF_RERUN) {
-        Some(path) => body(path.as_ref()),
-        None => assert!(rerun().contains("1 passed")),
-    }
+    let directory = tempfile::tempdir().unwrap();
+    child::alone(|| body(&directory.path().join("log")));
 }
 
 /// A log into a named pipe, and the pipe's reading end.
@@ -178,19 +167,23 @@ fn a_stuck_file_costs_events_and_the_log_says_how_many() {
 #[test]
 fn exit_waits_for_a_finish_that_another_thread_has_begun() {
     const STEPS: usize = 20_000;
-    let Some(path) = env::var_os(PATH_OF_RERUN) else {
-        let printed = rerun();
-        assert_eq!(printed.matches(r#""event":"step""#).count(), STEPS);
-        return assert!(printed.contains(r#""event":"end""#));
+    let exit_while_finishing = || {
+        let directory = tempfile::tempdir().unwrap();
+        let (log, pipe) = log_to_pipe(&directory.path().join("log"));
+        drop(directory);
+        (0..STEPS).for_each(|_| _ = Step::begin("s"));
+        thread::spawn(|| log.finish());
+        while MemoryLog::is_on() {
+            thread::yield_now();
+        }
+        let _reader = bounded("sh").args(["-c", "sleep 0.2; exec cat"]).stdin(pipe).spawn();
+        std::process::exit(0);
     };
-    let (log, pipe) = log_to_pipe(path.as_ref());
-    (0..STEPS).for_each(|_| _ = Step::begin("s"));
-    thread::spawn(|| log.finish());
-    while MemoryLog::is_on() {
-        thread::yield_now();
-    }
-    let _reader = bounded("sh").args(["-c", "sleep 0.2; exec cat"]).stdin(pipe).spawn();
-    std::process::exit(0);
+    let output = child::rerun(|it| it, exit_while_finishing).unwrap();
+    let printed = text(&output.stdout);
+    assert!(output.status.success(), "{}", text(&output.stderr));
+    assert_eq!(printed.matches(r#""event":"step""#).count(), STEPS);
+    assert!(printed.contains(r#""event":"end""#));
 }
 
 #[test]
