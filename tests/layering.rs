@@ -23,24 +23,21 @@ const MAY_USE_UNSAFE: &str = "
     buffers::elements
     buffers::order
     buffers::staging::ring
-    buffers::staging::system
     buffers::typed
     cli::run::supervise
     wrappers::buffer_pool
     trace::layer
-    trace::system
     stack::pressure
     stack::retry
     wrappers::scope
     stack::tracking
-    os::descriptor
+    os::c_runtime
     os::kernel
     os::linux
     os::lock
     os::prefetch
-    os::process
     os::static_ref
-    os::thread
+    os::sys
     pool::pagemap
     pool::bins
     pool::blocks

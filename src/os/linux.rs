@@ -1,21 +1,17 @@
 //! The real kernel's memory and file calls.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
-use std::ptr;
+use std::ffi::{CStr, c_int, c_uint};
 use std::time::Duration;
 
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
-
-use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, MAX_NODES, NodeMask, text};
+use super::sys::{self, MAXNODE, syscall};
+use super::{Access, Advice, Binding, Errno, Existing, Extent, Kernel, NodeMask};
+use super::{c_runtime, process, text};
 use crate::types::NodeId;
 
 const MPOL_MF_STRICT: c_uint = 1;
 const MPOL_MF_MOVE: c_uint = 2;
 const MADV_DONTNEED_LOCKED: c_int = 24;
 const SYS_SET_MEMPOLICY_HOME_NODE: libc::c_long = 450;
-
-/// The kernel reads one bit fewer than it is told to.
-pub(super) const MAXNODE: usize = MAX_NODES + 1;
 
 pub(crate) struct Linux;
 
@@ -28,49 +24,23 @@ fn strict_commit_limit() -> Option<usize> {
     kib?.checked_mul(1024)
 }
 
-fn map_anywhere(bytes: usize, protection: c_int, flags: c_int) -> Result<Extent, Errno> {
-    // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
-    let start = unsafe { libc::mmap(ptr::null_mut(), bytes, protection, flags, -1, 0) };
-    if start == libc::MAP_FAILED {
-        return Err(Errno::last());
-    }
-    Ok(Extent { start: start.expose_provenance(), len: bytes })
-}
-
 // SAFETY: each method is the system call of the same meaning.
 unsafe impl Kernel for Linux {
     fn page_size(&self) -> usize {
-        // SAFETY: reads the auxiliary vector, which always has this entry.
-        unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+        c_runtime::auxiliary_value(libc::AT_PAGESZ)
     }
 
     fn address_space_limit(&self) -> Option<usize> {
-        let rlimit = getrlimit(Resource::RLIMIT_AS).ok().filter(|&(soft, _)| soft != RLIM_INFINITY);
-        rlimit.map(|(soft, _)| soft as usize).into_iter().chain(strict_commit_limit()).min()
+        let rlimit = sys::soft_limit(libc::RLIMIT_AS as c_int).map(|soft| soft as usize);
+        rlimit.into_iter().chain(strict_commit_limit()).min()
     }
 
-    // Raw calls, because libc's are cancellation points and may be wrapped by code that allocates.
     fn read(&self, path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
-        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-        // SAFETY: the path is a C string.
-        let file = Errno::result(unsafe {
-            libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags)
-        })?;
-        let mut buffer = [0u8; 512];
-        let outcome = loop {
-            // SAFETY: the kernel writes at most the buffer's length.
-            let length =
-                unsafe { libc::syscall(libc::SYS_read, file, buffer.as_mut_ptr(), buffer.len()) };
-            match Errno::result(length) {
-                Ok(0) => break Ok(()),
-                Ok(length) => sink(&buffer[..length as usize]),
-                Err(Errno::EINTR) => {}
-                Err(errno) => break Err(errno),
-            }
-        };
-        // SAFETY: the descriptor was opened above and is not used again.
-        unsafe { libc::syscall(libc::SYS_close, file) };
-        outcome
+        // That file may be what says whether calls are minimal.
+        if path != process::ENVIRONMENT_FILE && sys::is_minimal() {
+            return Err(Errno::EPERM);
+        }
+        sys::read_file(path, sink)
     }
 
     fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno> {
@@ -79,14 +49,14 @@ unsafe impl Kernel for Linux {
             Access::ReadWrite => libc::PROT_READ | libc::PROT_WRITE,
         };
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        map_anywhere(bytes, protection, flags)
+        sys::map(bytes, protection, flags, -1)
     }
 
     // Shared, because after a fork a write to a private page needs a spare huge page for the copy.
     // Without one the child gets SIGBUS, whichever of the two processes wrote.
     fn map_hugetlb(&self, bytes: usize) -> Result<Extent, Errno> {
         let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB;
-        map_anywhere(bytes, libc::PROT_NONE, flags)
+        sys::map(bytes, libc::PROT_NONE, flags, -1)
     }
 
     fn bind(&self, extent: Extent, binding: Binding<'_>, existing: Existing) -> Result<(), Errno> {
@@ -113,29 +83,24 @@ unsafe impl Kernel for Linux {
         };
         let (start, len, mask) = (extent.start, extent.len, nodes.0.as_ptr());
         // SAFETY: the mask holds MAXNODE - 1 bits, and placement never changes contents.
-        Errno::result(unsafe {
-            libc::syscall(libc::SYS_mbind, start, len, mode as usize, mask, MAXNODE, flags as usize)
-        })?;
+        unsafe { syscall!(libc::SYS_mbind, start, len, mode, mask, MAXNODE, flags) }?;
         if let Binding::PreferWithin(node, _) = binding {
             // SAFETY: takes no pointers. Before Linux 5.17 it fails, and the kernel then prefers
             // the member of the set nearest to the CPU that touches a page.
-            unsafe {
-                libc::syscall(SYS_SET_MEMPOLICY_HOME_NODE, start, len, node.get() as usize, 0usize)
-            };
+            let _ = unsafe { syscall!(SYS_SET_MEMPOLICY_HOME_NODE, start, len, node.get()) };
         }
         Ok(())
     }
 
     unsafe fn unmap(&self, extent: Extent) -> Result<(), Errno> {
         // SAFETY: the caller owns the extent and is done with it.
-        Errno::result(unsafe { libc::munmap(extent.as_ptr().cast(), extent.len) }).map(drop)
+        unsafe { syscall!(libc::SYS_munmap, extent.start, extent.len) }.map(drop)
     }
 
     unsafe fn make_writable(&self, extent: Extent) -> Result<(), Errno> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the mapping is the caller's, and access only widens.
-        Errno::result(unsafe { libc::mprotect(extent.as_ptr().cast(), extent.len, protection) })
-            .map(drop)
+        unsafe { syscall!(libc::SYS_mprotect, extent.start, extent.len, protection) }.map(drop)
     }
 
     unsafe fn advise(&self, extent: Extent, advice: Advice) -> Result<(), Errno> {
@@ -147,8 +112,7 @@ unsafe impl Kernel for Linux {
             Advice::DiscardLocked => MADV_DONTNEED_LOCKED,
         };
         // SAFETY: only a discard changes contents, and the caller has given those up.
-        Errno::result(unsafe { libc::madvise(extent.as_ptr().cast(), extent.len, advice) })
-            .map(drop)
+        unsafe { syscall!(libc::SYS_madvise, extent.start, extent.len, advice) }.map(drop)
     }
 }
 
@@ -164,7 +128,7 @@ pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Err
             query_pages(&[*page], std::slice::from_mut(node))?;
             if *node == -libc::ENOENT {
                 naps_left -= 1;
-                super::process::nap(Duration::from_micros(200));
+                process::nap(Duration::from_micros(200));
             }
         }
     }
@@ -174,18 +138,13 @@ pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Err
 fn is_resident(page: usize) -> bool {
     let mut status = 0u8;
     // SAFETY: the kernel writes one byte for the one page asked about, and reads none.
-    unsafe {
-        libc::mincore(ptr::without_provenance_mut(page), 1, &mut status) == 0 && status & 1 == 1
-    }
+    unsafe { syscall!(libc::SYS_mincore, page, 1, &raw mut status) }.is_ok() && status & 1 == 1
 }
 
 fn query_pages(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
     let count = pages.len().min(nodes.len());
-    let (this_process, no_targets) = (0usize, ptr::null::<c_void>());
+    let (this_process, no_targets, pages, nodes) = (0, 0, pages.as_ptr(), nodes.as_mut_ptr());
     // SAFETY: both arrays have `count` entries, and without targets nothing is moved.
-    Errno::result(unsafe {
-        let (pages, nodes) = (pages.as_ptr(), nodes.as_mut_ptr());
-        libc::syscall(libc::SYS_move_pages, this_process, count, pages, no_targets, nodes, 0usize)
-    })
-    .map(drop)
+    unsafe { syscall!(libc::SYS_move_pages, this_process, count, pages, no_targets, nodes) }
+        .map(drop)
 }

@@ -1,9 +1,11 @@
 //! System calls and the `/sys` and `/proc` readers. Nothing here allocates.
 
+pub(crate) mod at_fork;
+#[allow(unsafe_code)]
+pub(crate) mod c_runtime;
 pub(crate) mod cgroup;
 #[cfg(test)]
 mod cgroup_tests;
-#[allow(unsafe_code)]
 mod descriptor;
 mod errors;
 pub(crate) mod huge;
@@ -19,12 +21,12 @@ pub(crate) mod metadata;
 pub(crate) mod nodes;
 #[allow(unsafe_code)]
 mod prefetch;
-#[allow(unsafe_code)]
 pub(crate) mod process;
 #[allow(unsafe_code)]
 mod static_ref;
-pub(crate) mod text;
 #[allow(unsafe_code)]
+pub(crate) mod sys;
+pub(crate) mod text;
 pub(crate) mod thread;
 
 pub(crate) use descriptor::Descriptor;

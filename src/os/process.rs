@@ -1,46 +1,54 @@
-//! Process-wide services: the clock, a barrier over all threads, and last words.
+//! Process-wide services: the clock, a barrier over all threads, the environment and last words.
 
-use std::ffi::c_int;
+use std::ffi::CStr;
 use std::fmt::{self, Write};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use nix::time::{ClockId, clock_gettime};
+use super::text::{self, StackText};
+use super::{Errno, Linux, at_fork, c_runtime, sys};
 
-use super::text::StackText;
+/// The environment that the process started with.
+pub(super) const ENVIRONMENT_FILE: &CStr = c"/proc/self/environ";
 
 /// Monotonic milliseconds, right to a scheduler tick and read without a system call.
 pub(crate) fn coarse_millis() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC_COARSE)
-        .map_or(0, |now| now.tv_sec() as u64 * 1000 + now.tv_nsec() as u64 / 1_000_000)
+    let (seconds, nanos) = c_runtime::read_clock(libc::CLOCK_MONOTONIC_COARSE);
+    seconds * 1000 + nanos / 1_000_000
 }
 
-/// Sleeps through a raw call, because libc's is a cancellation point.
+/// Monotonic nanoseconds. With minimal system calls they are right only to a scheduler tick,
+/// because on some machines the exact clock needs a system call.
+#[inline]
+pub(crate) fn nanos() -> u64 {
+    let clock =
+        if sys::is_minimal() { libc::CLOCK_MONOTONIC_COARSE } else { libc::CLOCK_MONOTONIC };
+    let (seconds, nanos) = c_runtime::read_clock(clock);
+    seconds * 1_000_000_000 + nanos
+}
+
+/// The process's id. Where the kernel may not be asked, a number that is no process's id, and
+/// that changes in a forked child before the heap's handler runs there.
+pub(crate) fn id() -> u32 {
+    sys::getpid().unwrap_or_else(|_| !at_fork::generation())
+}
+
+/// Sleeps for `length`, or until a signal is handled.
 pub(crate) fn nap(length: Duration) {
-    let length =
-        libc::timespec { tv_sec: length.as_secs() as _, tv_nsec: length.subsec_nanos().into() };
-    // SAFETY: the kernel reads one timespec, and the remainder is not asked for.
-    unsafe { libc::syscall(libc::SYS_nanosleep, &length, 0usize) };
-}
-
-fn membarrier(command: c_int) -> bool {
-    // SAFETY: takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    sys::futex_wait(&AtomicU32::new(0), 0, Some(length));
 }
 
 /// Makes every running thread of the process execute a full memory barrier. Returns whether it
 /// did: sandboxes and kernels before 4.14 may refuse.
 pub(crate) fn barrier_on_all_threads() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
-        || (prepare_barrier() && membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+    let barrier = || sys::membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_ok();
+    barrier() || (prepare_barrier() && barrier())
 }
 
 /// Instant while the process has one thread, and milliseconds later, so it is worth doing early.
 pub(crate) fn prepare_barrier() -> bool {
-    let is_ready = membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
+    let is_ready = sys::membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).is_ok();
     HAS_BARRIER.store(is_ready, Relaxed);
     is_ready
 }
@@ -53,30 +61,28 @@ pub(crate) fn has_barrier() -> bool {
     HAS_BARRIER.load(Relaxed)
 }
 
-/// Writes one line to stderr without allocating or locking, and without raising a signal.
+/// Writes one line to stderr without allocating or locking. A closed pipe or a full file raises no
+/// signal, provided that signals may be blocked.
 pub(crate) fn warn(message: fmt::Arguments<'_>) {
+    const SIGPIPE: u64 = 1 << (libc::SIGPIPE - 1);
+    const SIGXFSZ: u64 = 1 << (libc::SIGXFSZ - 1);
     let mut line = StackText::new();
     // An overlong message is cut short.
     let _ = write!(line, "numapool: {message}");
     let _ = line.push(b"\n");
-    let bytes = line.as_bytes();
-    let raised_by_writes = SigSet::from_iter([Signal::SIGPIPE, Signal::SIGXFSZ]);
-    let Ok(before) = raised_by_writes.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
-    // SAFETY: the kernel reads the slice.
-    let written =
-        unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, bytes.as_ptr(), bytes.len()) };
-    let raised = match Errno::result(written) {
-        Err(Errno::EPIPE) => Some(Signal::SIGPIPE),
-        Err(Errno::EFBIG) => Some(Signal::SIGXFSZ),
-        _ => None,
+    let blocked_before = sys::mask_signals(libc::SIG_BLOCK, SIGPIPE | SIGXFSZ);
+    let raised = match sys::write(libc::STDERR_FILENO, line.as_bytes()) {
+        Err(Errno::EPIPE) => SIGPIPE,
+        Err(Errno::EFBIG) => SIGXFSZ,
+        _ => 0,
     };
-    // One that the program blocks itself cannot harm it, and may have been pending already.
-    if let Some(signal) = raised.filter(|&signal| !before.contains(signal)) {
-        let (only, at_once) = (SigSet::from(signal), libc::timespec { tv_sec: 0, tv_nsec: 0 });
-        // SAFETY: the kernel reads the set and the timeout.
-        unsafe { libc::sigtimedwait(only.as_ref(), std::ptr::null_mut(), &at_once) };
+    if let Ok(blocked_before) = blocked_before {
+        // One that the program blocks itself cannot harm it, and may have been pending already.
+        if raised & !blocked_before != 0 {
+            sys::discard_signal(raised);
+        }
+        let _ = sys::mask_signals(libc::SIG_SETMASK, blocked_before);
     }
-    let _ = before.thread_set_mask();
 }
 
 /// Ends the process, for misuse after which the heap cannot be trusted.
@@ -88,30 +94,34 @@ pub(crate) fn die(message: fmt::Arguments<'_>) -> ! {
 
 /// Memory plus swap: the most that the kernel's default heuristic grants to one request.
 pub(crate) fn memory_and_swap() -> Option<usize> {
-    let machine = nix::sys::sysinfo::sysinfo().ok()?;
-    usize::try_from(machine.ram_total().saturating_add(machine.swap_total())).ok()
+    let machine = sys::sysinfo().ok()?;
+    let units = usize::try_from(machine.totalram.saturating_add(machine.totalswap)).ok()?;
+    Some(units.saturating_mul(machine.mem_unit as usize))
 }
 
 /// Passes on each `NAME=value` of the environment, or nothing in a set-uid program.
 pub(crate) fn for_each_variable(found: &mut dyn FnMut(&[u8])) {
-    unsafe extern "C" {
-        static environ: *const *const std::ffi::c_char;
+    /// Relaxed: it is set before the program can start a thread.
+    static HAS_LIBC_STARTED: AtomicBool = AtomicBool::new(false);
+    if c_runtime::auxiliary_value(libc::AT_SECURE) != 0 {
+        return;
     }
-    // SAFETY: `environ` is null or a null-terminated array of C strings. Changing the environment
-    // while another thread may read it is already undefined, in C and in Rust.
-    unsafe {
-        if libc::getauxval(libc::AT_SECURE) != 0 {
-            return;
-        }
-        let mut entry = environ;
-        if entry.is_null() {
-            // The dynamic loader can allocate before libc has set it.
-            let _ = super::text::for_each_piece(&super::Linux, c"/proc/self/environ", b"\0", found);
-            return;
-        }
-        while !(*entry).is_null() {
-            found(std::ffi::CStr::from_ptr(*entry).to_bytes());
-            entry = entry.add(1);
-        }
+    if c_runtime::for_each_variable(found) {
+        HAS_LIBC_STARTED.store(true, Relaxed);
+    } else if !(HAS_LIBC_STARTED.load(Relaxed) && sys::is_known_to_be_minimal()) {
+        // The dynamic loader allocates before libc has an environment, and `clearenv` removes it.
+        let _ = text::for_each_piece(&Linux, ENVIRONMENT_FILE, b"\0", found);
     }
+}
+
+/// Whether a variable is set to one of `words`, whatever its case and the quotes round it.
+pub(crate) fn is_variable_one_of(name: &str, words: &[&str]) -> bool {
+    let mut is_one = false;
+    for_each_variable(&mut |entry| {
+        if let Some([b'=', value @ ..]) = entry.strip_prefix(name.as_bytes()) {
+            let value = str::from_utf8(value).unwrap_or("").trim().trim_matches(['"', '\'']);
+            is_one = words.iter().any(|word| value.eq_ignore_ascii_case(word));
+        }
+    });
+    is_one
 }

@@ -16,8 +16,8 @@ pub(super) fn install_handlers() {
     // Relaxed: it only picks the one thread that registers.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.swap(true, Relaxed) {
-        // SAFETY: the three are `extern "C"` functions that keep the contract of fork handlers.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_child)) };
+        // SAFETY: `register` runs each at the moment of a fork that it is written for.
+        unsafe { os::at_fork::register(|| before_fork(), || after_fork(), || in_child()) };
         process::prepare_barrier();
     }
 }

@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
-use super::system;
 use crate::os::text::StackText;
-use crate::os::{Descriptor, Errno, process};
+use crate::os::{Descriptor, Errno, process, sys};
 
 pub(super) struct LogFile {
     file: Descriptor,
@@ -35,8 +34,8 @@ impl LogFile {
             file.set_len(0)?;
         }
         let link = StackText::format(format_args!("/proc/self/fd/{}", file.number()))?;
-        let resolved = system::read_link(link.as_c_str(), &mut [0; 1024]).map(c_path);
-        let absolute_path = resolved.and_then(Result::ok).unwrap_or_else(|| path.clone());
+        let resolved = sys::read_link(link.as_c_str(), &mut [0; 1024]).and_then(c_path);
+        let absolute_path = resolved.unwrap_or_else(|_| path.clone());
         Ok(Self { file, absolute_path, is_regular: len.is_some(), len: 0 })
     }
 
@@ -56,7 +55,7 @@ impl LogFile {
             }
             outcome => return outcome,
         };
-        write!(path, ".{}", std::process::id()).or(Err(Errno::ENAMETOOLONG))?;
+        write!(path, ".{}", process::id()).or(Err(Errno::ENAMETOOLONG))?;
         let stem = path.as_bytes().len();
         for attempt in 2..100 {
             match Self::open(&path, false) {

@@ -15,7 +15,6 @@ mod json;
 mod layer;
 mod ring;
 mod session;
-#[allow(unsafe_code)]
 mod system;
 mod writer;
 

@@ -9,14 +9,19 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[repr(align(128))]
 struct Position(AtomicU64);
 
-/// All zeros is an empty ring. `WORDS` is a power of two.
+/// `WORDS` is a power of two.
 pub(super) struct Ring<const WORDS: usize> {
     claimed: Position,
     released: Position,
-    words: [AtomicU64; WORDS],
+    words: &'static [AtomicU64; WORDS],
 }
 
 impl<const WORDS: usize> Ring<WORDS> {
+    /// `words` must be zeros.
+    pub(super) fn new(words: &'static [AtomicU64; WORDS]) -> Self {
+        Self { claimed: Position(AtomicU64::new(0)), released: Position(AtomicU64::new(0)), words }
+    }
+
     #[inline(always)]
     fn word(&self, position: u64) -> &AtomicU64 {
         &self.words[position as usize % WORDS]
@@ -81,9 +86,7 @@ mod tests {
     use super::*;
 
     fn ring() -> Ring<16> {
-        let zero = || AtomicU64::new(0);
-        let words = std::array::from_fn(|_| zero());
-        Ring { claimed: Position(zero()), released: Position(zero()), words }
+        Ring::new(Box::leak(Box::new([const { AtomicU64::new(0) }; 16])))
     }
 
     #[test]

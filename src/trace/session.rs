@@ -238,7 +238,7 @@ extern "C" fn at_exit() {
 }
 
 /// The log is the parent's. The child leaves it alone, and may start its own.
-extern "C" fn in_child() {
+fn in_child() {
     if let Some(session) = LATEST.get()
         && !session.is_written.load(Acquire)
         && !session.is_given_up.load(Relaxed)

@@ -24,10 +24,11 @@ struct Writer {
 }
 
 pub(super) fn run(session: &'static Session) {
+    os::thread::set_name(c"numapool-log");
     let mut handover = session.file.lock();
     let Some(file) = handover.take() else { return };
     // In a shared table, opening the file again would race with the program's own use of numbers.
-    session.has_own_table.store(system::leave_descriptor_table(file.descriptor()), Relaxed);
+    session.has_own_table.store(file.descriptor().move_to_own_table(), Relaxed);
     drop(handover);
     let started_unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let mut writer = Writer { session, file, started_unix_millis, declared_dropped: 0 };

@@ -33,7 +33,6 @@ mod registrations;
 #[cfg(feature = "io-uring")]
 #[allow(unsafe_code)]
 mod ring;
-#[allow(unsafe_code)]
 mod system;
 mod visitor;
 
