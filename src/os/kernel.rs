@@ -92,6 +92,9 @@ pub(crate) unsafe trait Kernel: Sync {
     /// Passes a file's contents to `sink`, a piece at a time.
     fn read(&self, path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno>;
 
+    /// Passes the name of each directory inside `path` to `found`, without `.` and `..`.
+    fn subdirectories(&self, path: &CStr, found: &mut dyn FnMut(&[u8])) -> Result<(), Errno>;
+
     /// Maps private anonymous memory.
     fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno>;
 

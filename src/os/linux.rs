@@ -43,6 +43,13 @@ unsafe impl Kernel for Linux {
         sys::read_file(path, sink)
     }
 
+    fn subdirectories(&self, path: &CStr, found: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
+        if sys::is_minimal() {
+            return Err(Errno::EPERM);
+        }
+        sys::subdirectories(path, found)
+    }
+
     fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno> {
         let protection = match access {
             Access::None => libc::PROT_NONE,

@@ -270,6 +270,24 @@ pub(crate) fn map_words<const N: usize>() -> Result<&'static [AtomicU64; N], Err
 
 /// Passes a file's contents to `sink`. This serves [`is_minimal`], so the caller must check that.
 pub(super) fn read_file(path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
+    read_with(libc::SYS_read, path, sink)
+}
+
+pub(super) fn subdirectories(path: &CStr, found: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
+    read_with(libc::SYS_getdents64, path, &mut |mut entries| {
+        // A `linux_dirent64` is an inode and an offset, then its length, type and name.
+        while let Some([low, high, kind, rest @ ..]) = entries.get(16..) {
+            let name = CStr::from_bytes_until_nul(rest).unwrap_or_default().to_bytes();
+            if *kind == libc::DT_DIR && !matches!(name, b"." | b"..") {
+                found(name);
+            }
+            entries = &entries[usize::from(u16::from_ne_bytes([*low, *high]))..];
+        }
+    })
+}
+
+/// Reads `path` to its end with `reader`, which is `read` or `getdents64`.
+fn read_with(reader: c_long, path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
     let (here, flags) = (libc::AT_FDCWD as usize, (libc::O_RDONLY | libc::O_CLOEXEC) as usize);
     // SAFETY: the kernel reads the string.
     let file = unsafe { enter_kernel(libc::SYS_openat, [here, path.as_ptr() as usize, flags]) }?;
@@ -277,7 +295,7 @@ pub(super) fn read_file(path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), 
     let outcome = loop {
         let arguments = [file, buffer.as_mut_ptr() as usize, buffer.len()];
         // SAFETY: the kernel writes at most the buffer's length.
-        match unsafe { enter_kernel(libc::SYS_read, arguments) } {
+        match unsafe { enter_kernel(reader, arguments) } {
             Ok(0) => break Ok(()),
             Ok(length) => sink(&buffer[..length]),
             Err(Errno::EINTR) => {}

@@ -1,6 +1,6 @@
 //! A kernel for tests: real memory, invented files and placement, and calls that fail on demand.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::CStr;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -150,6 +150,15 @@ unsafe impl Kernel for FakeKernel {
         let contents = self.state().files.get(&*path.to_string_lossy()).cloned();
         // Short pieces, so that readers meet a boundary inside most words.
         contents.ok_or(Errno::ENOENT)?.chunks(7).for_each(sink);
+        Ok(())
+    }
+
+    fn subdirectories(&self, path: &CStr, found: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
+        self.enter(Call::Read)?;
+        let prefix = format!("{}/", path.to_string_lossy());
+        let name = |file: &String| Some(file.strip_prefix(&prefix)?.split_once('/')?.0.to_owned());
+        let names: BTreeSet<_> = self.state().files.keys().filter_map(name).collect();
+        names.iter().for_each(|name| found(name.as_bytes()));
         Ok(())
     }
 
