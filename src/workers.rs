@@ -175,7 +175,7 @@ pub fn spawn_on<T: Send + 'static>(
 pub fn on_every_node<T: Send>(
     work: impl Fn(NodeId) -> T + Sync,
 ) -> Result<Vec<(NodeId, T)>, Error> {
-    on_nodes(machine()?.worker_nodes().iter(), work)
+    on_nodes(machine()?.require_worker_nodes()?.iter(), work)
 }
 
 pub(crate) fn on_nodes<T: Send>(

@@ -25,5 +25,9 @@ pub(super) fn build_on<T: Send, E: Display + Send>(
 pub(super) fn for_every_node<T>(
     build: impl Fn(NodeId) -> Result<T, Error>,
 ) -> Result<Vec<(NodeId, T)>, Error> {
-    workers::machine()?.worker_nodes().iter().map(|node| Ok((node, build(node)?))).collect()
+    workers::machine()?
+        .require_worker_nodes()?
+        .iter()
+        .map(|node| Ok((node, build(node)?)))
+        .collect()
 }

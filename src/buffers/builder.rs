@@ -92,9 +92,9 @@ impl<'a> BigBufferBuilder<'a> {
     }
 
     /// `len` elements of all zero bits, in stripes: by default over every node whose memory this
-    /// process may use.
+    /// process may use, other than a GPU's.
     pub fn interleaved<T: Zeroable>(&self, len: usize) -> Result<Interleaved<T>, Error> {
-        let all = || self.within_reach(&self.state.topology().memory_nodes());
+        let all = || self.within_reach(&self.state.topology().default_memory_nodes());
         Ok(Interleaved { elements: Elements::zeroed(self.order(Spread::Stripes, all)?, len)? })
     }
 
@@ -148,6 +148,9 @@ impl<'a> BigBufferBuilder<'a> {
 
     fn near_workers(&self) -> Result<Vec<NodePool>, Error> {
         let topology = self.state.topology();
+        if !topology.nodes_are_known() {
+            return self.within_reach(&topology.default_memory_nodes());
+        }
         let workers = topology.worker_nodes();
         let nearest = workers.iter().map(|node| topology.nearest_memory(node));
         self.within_reach(&nearest.collect::<Result<_, _>>()?)

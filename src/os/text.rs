@@ -60,6 +60,12 @@ impl<const CAPACITY: usize> Write for StackBytes<CAPACITY> {
     }
 }
 
+/// Whether a failure to read means that the file is missing or hidden, as opposed to a passing
+/// fault such as `EMFILE`.
+pub(crate) fn is_absent(errno: Errno) -> bool {
+    matches!(errno, Errno::ENOENT | Errno::EACCES | Errno::EPERM)
+}
+
 /// Passes on each non-empty piece of a file between `separators`. Overlong pieces are skipped.
 pub(crate) fn for_each_piece(
     kernel: &dyn Kernel,
@@ -109,6 +115,19 @@ pub(crate) fn read_number(kernel: &dyn Kernel, path: &CStr) -> Result<Option<usi
     Ok(value)
 }
 
+/// Passes on the index of each of `keys` that is in `line`, with the number that follows it.
+pub(crate) fn for_each_field(
+    line: &[u8],
+    keys: &[&str],
+    mut found: impl FnMut(usize, Option<usize>),
+) {
+    for (word, next) in words(line).zip(words(line).skip(1)) {
+        if let Some(index) = keys.iter().position(|key| key.as_bytes() == word) {
+            found(index, number(next));
+        }
+    }
+}
+
 /// The number that follows each of `keys` in a file such as `meminfo`.
 pub(crate) fn read_fields<const N: usize>(
     kernel: &dyn Kernel,
@@ -117,11 +136,7 @@ pub(crate) fn read_fields<const N: usize>(
 ) -> Result<[Option<usize>; N], Errno> {
     let mut values = [None; N];
     for_each_line(kernel, path, &mut |line| {
-        for (word, next) in words(line).zip(words(line).skip(1)) {
-            if let Some(index) = keys.iter().position(|key| key.as_bytes() == word) {
-                values[index] = number(next);
-            }
-        }
+        for_each_field(line, &keys, |index, value| values[index] = value);
     })?;
     Ok(values)
 }

@@ -33,7 +33,7 @@ impl Topology {
     /// Reads the machine that this process runs on. Devices and caches wait for their first use.
     ///
     /// A kernel without NUMA reads as one node, number 0. The `HWLOC_*` environment variables
-    /// cannot substitute another machine.
+    /// cannot substitute another machine. Without `/sys`, see [`Self::nodes_are_known`].
     ///
     /// # Errors
     ///
@@ -66,11 +66,14 @@ pub(super) fn read_nodes(kernel: &dyn Kernel, inherited: &Inherited) -> Result<V
     let with_memory =
         nodes::with_memory(kernel).map_err(|errno| unreadable("has_memory", errno))?;
     let in_cpuset = nodes::in_cpuset(kernel);
+    let (are_known, device_memory) = (nodes::are_known(kernel), nodes::device_memory(kernel));
 
     let read_node = |id: NodeId| {
-        let cpus = nodes::cpus(kernel, id)
-            .map_err(|errno| unreadable(&format!("node{id}/cpulist"), errno))?;
-        let cpus = CpuSet::from(&cpus);
+        let cpus = match nodes::cpus(kernel, id) {
+            Ok(cpus) => CpuSet::from(&cpus),
+            Err(_) if !are_known => CpuSet::new(),
+            Err(errno) => return Err(unreadable(&format!("node{id}/cpulist"), errno)),
+        };
         let allowed_cpus =
             inherited.cpus.as_ref().map_or_else(|| cpus.clone(), |mask| cpus.intersection(mask));
 
@@ -93,7 +96,16 @@ pub(super) fn read_nodes(kernel: &dyn Kernel, inherited: &Inherited) -> Result<V
         let _ = nodes::distances(kernel, id, &mut |to, distance| {
             distances.insert(to, distance);
         });
-        Ok(Node { id, cpus, allowed_cpus, memory_bytes, barrier, distances })
+        Ok(Node {
+            id,
+            cpus,
+            allowed_cpus,
+            memory_bytes,
+            is_device_memory: device_memory.contains(id.get()),
+            are_cpus_known: are_known,
+            barrier,
+            distances,
+        })
     };
     online.iter().map(NodeId::new).map(read_node).collect()
 }

@@ -108,6 +108,8 @@ fn nodes(hwloc: &Hwloc) -> Vec<Node> {
             allowed_cpus: cpus.clone(),
             cpus,
             memory_bytes: memory_bytes.map(|bytes| bytes.get() as usize),
+            is_device_memory: object.subtype() == Some(c"GPUMemory"),
+            are_cpus_known: true,
             barrier: None,
             distances: distances.remove(&id).unwrap_or_default(),
         });

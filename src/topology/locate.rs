@@ -98,6 +98,7 @@ impl Topology {
     }
 
     fn resolve_cpu(&self, name: &str, cpu: u32) -> Result<Found, Error> {
+        self.require_known_nodes()?;
         let node = self.node_of_cpu(cpu).ok_or_else(|| {
             let cpus: CpuSet = self.nodes().iter().flat_map(|node| node.cpus().iter()).collect();
             unknown_device(name, &format!("the CPUs that are online on a node are {cpus}"))

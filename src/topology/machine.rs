@@ -44,6 +44,13 @@ impl Topology {
         self.0.sysfs.is_some()
     }
 
+    /// False where `/sys` is missing or hidden on a machine that may have several nodes. The nodes
+    /// are then those of the process's cpuset, without CPUs or distances. Their pools work, but no
+    /// worker can be pinned to them.
+    pub fn nodes_are_known(&self) -> bool {
+        self.nodes().iter().all(|node| node.are_cpus_known)
+    }
+
     /// The online nodes, in rising order of id. There is at least one.
     pub fn nodes(&self) -> &[Node] {
         &self.0.nodes

@@ -18,6 +18,9 @@ pub struct Node {
     pub(super) cpus: CpuSet,
     pub(super) allowed_cpus: CpuSet,
     pub(super) memory_bytes: Option<usize>,
+    pub(super) is_device_memory: bool,
+    /// False where `/sys` is hidden on a machine that may have several nodes.
+    pub(super) are_cpus_known: bool,
     pub(super) barrier: Option<Barrier>,
     pub(super) distances: BTreeMap<NodeId, u32>,
 }
@@ -46,6 +49,11 @@ impl Node {
     /// Whether the cpuset and any inherited `numactl --membind` let this process use its memory.
     pub fn memory_allowed(&self) -> bool {
         self.barrier.is_none()
+    }
+
+    /// Whether it is a GPU's own memory, which is used only by a caller who names the node.
+    pub fn is_device_memory(&self) -> bool {
+        self.is_device_memory
     }
 
     pub(super) fn has_memory(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use super::node::Barrier;
 use super::{Node, Topology};
+use crate::os::{NodeMask, nodes};
 use crate::types::{Error, ErrorKind, NodeId, NodeSet};
 
 impl Topology {
@@ -10,13 +11,19 @@ impl Topology {
         self.nodes_where(Node::memory_usable)
     }
 
+    /// The nodes to use when the caller names none: no GPU's memory, unless there is no other.
+    pub(crate) fn default_memory_nodes(&self) -> NodeSet {
+        let ordinary = self.nodes_where(|node| node.memory_usable() && !node.is_device_memory);
+        if ordinary.is_empty() { self.memory_nodes() } else { ordinary }
+    }
+
     /// The nodes that have CPUs which this process may use.
     pub fn worker_nodes(&self) -> NodeSet {
         self.nodes_where(|node| !node.allowed_cpus.is_empty())
     }
 
-    /// `node` if its memory is usable, or else the nearest node whose memory is. Among equally
-    /// near nodes the lowest id wins.
+    /// `node` if its memory is usable, or else the nearest node whose memory is. Equally near
+    /// nodes take turns as they do for the kernel, and a GPU's memory is passed over.
     ///
     /// # Errors
     ///
@@ -30,11 +37,41 @@ impl Topology {
         })
     }
 
-    /// The usable memory nodes, nearest first. `from` leads if it is one of them.
+    /// The nodes that may serve `from`, nearest first. `from` leads if its memory is usable.
     pub(crate) fn memory_nodes_by_distance(&self, from: NodeId) -> Vec<NodeId> {
-        let mut nodes: Vec<NodeId> = self.memory_nodes().iter().collect();
-        nodes.sort_by_key(|&to| (to != from, self.distance(from, to).unwrap_or(u32::MAX)));
-        nodes
+        let mut candidates = self.default_memory_nodes();
+        if self.find_node(from).is_some_and(Node::memory_usable) {
+            candidates.insert(from);
+        }
+        self.by_distance(from, &candidates)
+    }
+
+    /// `candidates`, nearest to `from` first.
+    pub(crate) fn by_distance(&self, from: NodeId, candidates: &NodeSet) -> Vec<NodeId> {
+        let mask = |nodes: &NodeSet| nodes.iter().map(NodeId::get).collect::<NodeMask>();
+        let machine =
+            || (mask(&self.nodes_where(|_| true)), mask(&self.nodes_where(Node::has_memory)));
+        let distances = |node: NodeId, found: &mut dyn FnMut(NodeId, u32)| {
+            let row = self.find_node(node).into_iter().flat_map(|node| &node.distances);
+            row.for_each(|(&to, &distance)| found(to, distance));
+        };
+        nodes::in_fallback_order(from, &mask(candidates), &machine, &distances).collect()
+    }
+
+    /// An error where `/sys` is hidden, and with it the nodes' CPUs.
+    pub(super) fn require_known_nodes(&self) -> Result<(), Error> {
+        let message = "/sys/devices/system/node is missing or hidden, so which CPUs belong to \
+                       which node is unknown; mount sysfs at /sys, read-only if need be";
+        self.nodes_are_known().then_some(()).ok_or_else(|| Error::new(ErrorKind::Topology, message))
+    }
+
+    /// The worker nodes, for a caller that would otherwise silently start no worker.
+    pub(crate) fn require_worker_nodes(&self) -> Result<NodeSet, Error> {
+        let nodes = self.worker_nodes();
+        if nodes.is_empty() {
+            self.require_known_nodes()?;
+        }
+        Ok(nodes)
     }
 
     /// The node, if this process can allocate on it.
@@ -67,7 +104,7 @@ impl Topology {
         if !node.allowed_cpus.is_empty() {
             return Ok(node);
         }
-        let (cpus, usable) = (&node.cpus, self.worker_nodes());
+        let (cpus, usable) = (&node.cpus, self.require_worker_nodes()?);
         Err(if cpus.is_empty() {
             let message = format!("node {id} has no online CPUs; use a node that has ({usable})");
             Error::new(ErrorKind::CpulessNode, message)

@@ -26,8 +26,7 @@ impl Crew {
         topology: &Topology,
     ) -> Result<Self, Error> {
         let allowed: Vec<u32> = topology.require_cpus(node)?.allowed_cpus().iter().collect();
-        let mut by_distance = topology.memory_nodes_by_distance(node);
-        by_distance.retain(|&it| memory_nodes.contains(it));
+        let by_distance = topology.by_distance(node, memory_nodes);
         Ok(Self {
             node,
             cpus: allowed.iter().copied().take(threads).collect(),

@@ -100,3 +100,28 @@ fn an_unreadable_or_empty_node_list_is_an_error() {
     kernel.set_fault(|_| Some(Errno::EACCES));
     assert_error(Topology::read(kernel), ErrorKind::Topology, "Permission denied");
 }
+
+#[test]
+fn a_gpus_memory_serves_only_those_who_name_it() {
+    let kernel = kernel(&[(0, "0", GIB), (2, "", GIB), (3, "", GIB), (4, "1", 0)]);
+    kernel.set_file("/sys/devices/system/node/has_generic_initiator", "3\n");
+    let topology = Topology::read(kernel).unwrap();
+    assert_eq!(topology.default_memory_nodes().to_string(), "0,2");
+    assert_eq!(topology.memory_nodes_by_distance(id(2)), [id(2), id(0)]);
+    assert_eq!(topology.nearest_memory(id(4)).unwrap(), id(2));
+    assert_eq!(topology.memory_nodes_by_distance(id(3)), [id(3), id(2), id(0)]);
+    assert!(topology.require_memory(id(3)).unwrap().is_device_memory());
+}
+
+#[test]
+fn without_sysfs_the_nodes_are_the_cpusets_and_their_cpus_are_unknown() {
+    let kernel = FakeKernel::new(4096);
+    kernel.set_file("/proc/self/status", "Mems_allowed_list:\t1,3\n");
+    let topology = Topology::read(kernel).unwrap();
+    assert!(!topology.nodes_are_known());
+    assert_eq!(topology.memory_nodes().to_string(), "1,3");
+    assert_eq!(topology.nearest_memory(id(3)).unwrap(), id(3));
+    assert_error(topology.require_cpus(id(1)), ErrorKind::Topology, "mount sysfs");
+    assert_error(topology.require_worker_nodes(), ErrorKind::Topology, "mount sysfs");
+    assert_error(topology.locate("cpu:0"), ErrorKind::Topology, "mount sysfs");
+}
