@@ -45,14 +45,6 @@ pub(super) fn read_clock(clock: libc::clockid_t) -> (u64, u64) {
     (now.tv_sec as u64, now.tv_nsec as u64)
 }
 
-/// The CPU's counter, read without waiting for earlier instructions.
-#[cfg(target_arch = "x86_64")]
-#[inline]
-pub(crate) fn ticks() -> u64 {
-    // SAFETY: every x86-64 CPU has the instruction, which touches no memory.
-    unsafe { std::arch::x86_64::_rdtsc() }
-}
-
 #[inline]
 pub(super) fn current_cpu() -> c_int {
     // SAFETY: takes no arguments.

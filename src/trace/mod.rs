@@ -5,7 +5,6 @@
 //! after it is granted and before it is freed, so two uses of an address never overlap in the log.
 
 mod api;
-mod clock;
 mod context;
 mod direct;
 mod event;

@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 use std::time::Duration;
 
-use super::clock::{Clock, Reading};
 use super::event::Unstamped;
 use super::file::LogFile;
 use super::ring::Ring;
@@ -43,8 +42,8 @@ pub(super) struct Session {
     pub(super) has_own_table: AtomicBool,
     /// Counts the process's logs, and marks this one's records.
     tag: u8,
-    pub(super) clock: Clock,
-    pub(super) started: Reading,
+    /// In nanoseconds on the monotonic clock.
+    pub(super) started: u64,
     pub(super) dropped: AtomicU64,
     /// The first error in writing, or zero.
     pub(super) errno: AtomicI32,
@@ -83,7 +82,7 @@ pub(super) fn submit(head: Unstamped, tail: &[u64]) {
 impl Session {
     #[inline]
     fn submit(&self, head: Unstamped, tail: &[u64]) {
-        let head = &event::stamped(head, self.clock.stamp(), self.tag);
+        let head = &event::stamped(head, system::nanos(), self.tag);
         if !self.ring.push(head, tail)
             && (self.is_stalled() || !self.await_writer(|| self.ring.push(head, tail)))
         {
@@ -176,14 +175,13 @@ pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64
     pool::divert_fast_paths(true);
     IS_ON.store(true, Release);
     session.leave_starting();
-    Ok(session.started.nanos)
+    Ok(session.started)
 }
 
 fn launch(file: LogFile) -> Result<&'static Session, Errno> {
     // A writer that is stuck on its file keeps its ring.
     let spare = LATEST.get().filter(|last| last.is_written.load(Acquire)).map(|last| last.ring);
     let ring = spare.map_or_else(system::new_ring, Ok)?;
-    let clock = Clock::choose();
     let session = metadata::place(&Linux, pool::Thread::current().home(), || Session {
         ring,
         descriptor: file.descriptor().alias(),
@@ -191,8 +189,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
         is_given_up: AtomicBool::new(false),
         has_own_table: AtomicBool::new(false),
         tag: LATEST.get().map_or(0, |last| last.tag.wrapping_add(1)),
-        clock,
-        started: clock.read(),
+        started: system::nanos(),
         dropped: AtomicU64::new(0),
         errno: AtomicI32::new(0),
         end: AtomicU64::new(u64::MAX),
@@ -225,7 +222,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
 /// dropped, and the first error.
 pub(super) fn finish(serial: Option<u64>) -> (u64, Option<Errno>) {
     let is_meant = |session: &&Session| {
-        session.process == std::process::id() && serial.is_none_or(|it| it == session.started.nanos)
+        session.process == std::process::id() && serial.is_none_or(|it| it == session.started)
     };
     LATEST.get().filter(is_meant).map_or((0, None), Session::finish)
 }

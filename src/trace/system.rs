@@ -1,11 +1,7 @@
 //! What the log needs of the system. None of it uses Rust's allocator or its thread-local storage.
 
 use super::ring::Ring;
-#[cfg(target_arch = "x86_64")]
-pub(super) use crate::os::c_runtime::ticks;
 pub(super) use crate::os::c_runtime::{spawn, thread_id};
-#[cfg(not(target_arch = "x86_64"))]
-pub(super) use crate::os::process::nanos as ticks;
 pub(super) use crate::os::process::nanos;
 use crate::os::{Errno, Linux, at_fork, c_runtime, metadata, sys};
 use crate::pool::Thread;

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::{Duration, SystemTime};
 
-use super::clock::Timeline;
 use super::event::{HEAD_WORDS, TAIL_WORDS};
 use super::file::LogFile;
 use super::json::Lines;
@@ -23,6 +22,24 @@ struct Writer {
     declared_dropped: u64,
 }
 
+/// Turns readings of the monotonic clock into times since the log started, which never fall.
+struct Timeline {
+    started: u64,
+    latest: u64,
+}
+
+impl Timeline {
+    fn starting_at(started: u64) -> Self {
+        Self { started, latest: started }
+    }
+
+    /// A thread reads the clock before it takes its place in the ring, so another can overtake it.
+    fn place(&mut self, nanos: u64) -> u64 {
+        self.latest = self.latest.max(nanos);
+        self.latest - self.started
+    }
+}
+
 pub(super) fn run(session: &'static Session) {
     os::thread::set_name(c"numapool-log");
     let mut handover = session.file.lock();
@@ -33,14 +50,14 @@ pub(super) fn run(session: &'static Session) {
     let started_unix_millis = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let mut writer = Writer { session, file, started_unix_millis, declared_dropped: 0 };
     let (mut lines, mut buffer) = (Lines::EMPTY, [0; HEAD_WORDS + TAIL_WORDS]);
-    let (mut position, mut timeline) = (session.ring.released(), Timeline::new(session.started));
+    let (mut position, mut timeline) =
+        (session.ring.released(), Timeline::starting_at(session.started));
     while position < session.end.load(Relaxed) {
-        timeline.observe(session.clock.read());
         while lines.has_room()
             && let Some(record) = session.ring.take(&mut position, &mut buffer)
         {
             if session.owns(record) {
-                lines.event(record, timeline.place(record[0], || session.clock.read()));
+                lines.event(record, timeline.place(record[0]));
             }
         }
         session.ring.release(position);
@@ -52,7 +69,7 @@ pub(super) fn run(session: &'static Session) {
     }
     let node = os::thread::current_node().map_or(0, |node| node.get());
     let thread = u64::from(system::thread_id()) << 32 | u64::from(node);
-    lines.open("end", system::nanos() - session.started.nanos, thread, None);
+    lines.open("end", timeline.place(system::nanos()), thread, None);
     lines.number("dropped", session.dropped.load(Relaxed));
     lines.close();
     writer.write(&mut lines);
@@ -92,5 +109,14 @@ impl Writer {
         if std::mem::replace(&mut self.declared_dropped, dropped) != dropped {
             self.file.rewrite_first_line(self.first_line().as_bytes());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn times_count_from_the_start_and_never_fall() {
+        let mut timeline = super::Timeline::starting_at(100);
+        assert_eq!([90, 150, 140, 0, 170].map(|it| timeline.place(it)), [0, 50, 50, 50, 70]);
     }
 }
