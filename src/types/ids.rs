@@ -1,7 +1,8 @@
 //! Node ids, and sets of nodes and CPUs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, btree_set};
 use std::fmt;
+use std::iter::Copied;
 use std::str::FromStr;
 
 use super::Error;
@@ -129,6 +130,31 @@ macro_rules! id_set {
             }
         }
 
+        impl IntoIterator for $name {
+            type Item = $id;
+            type IntoIter = btree_set::IntoIter<$id>;
+
+            fn into_iter(self) -> Self::IntoIter {
+                self.0.into_iter()
+            }
+        }
+
+        /// Gives ids and not references, as `iter` does.
+        impl<'a> IntoIterator for &'a $name {
+            type Item = $id;
+            type IntoIter = Copied<btree_set::Iter<'a, $id>>;
+
+            fn into_iter(self) -> Self::IntoIter {
+                self.0.iter().copied()
+            }
+        }
+
+        impl Extend<$id> for $name {
+            fn extend<I: IntoIterator<Item = $id>>(&mut self, ids: I) {
+                self.0.extend(ids);
+            }
+        }
+
         impl FromStr for $name {
             type Err = Error;
 
@@ -177,6 +203,20 @@ mod tests {
         ] {
             assert_eq!(typed.parse::<CpuSet>().unwrap().to_string(), printed);
         }
+    }
+
+    #[test]
+    fn sets_are_iterated_in_rising_order_and_extended() {
+        let mut nodes: NodeSet = "70,2".parse().unwrap();
+        nodes.extend(&"1-2".parse::<NodeSet>().unwrap());
+        let mut seen = Vec::new();
+        for node in &nodes {
+            seen.push(node.get());
+        }
+        for cpu in "9,4".parse::<CpuSet>().unwrap() {
+            seen.push(cpu);
+        }
+        assert_eq!(seen, [1, 2, 70, 4, 9]);
     }
 
     #[test]
