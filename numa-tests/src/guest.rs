@@ -103,7 +103,7 @@ impl PageCache {
     }
 }
 
-/// A cgroup with the cpuset, memory and hugetlb controllers.
+/// A cgroup with the cpu, cpuset, memory and hugetlb controllers.
 #[derive(Debug)]
 pub struct Cgroup(PathBuf);
 
@@ -116,7 +116,7 @@ impl Cgroup {
 
     /// Makes a cgroup under this one, which must hold no process.
     pub fn child(&self, name: &str) -> Self {
-        self.set("cgroup.subtree_control", "+cpuset +memory +hugetlb");
+        self.set("cgroup.subtree_control", "+cpu +cpuset +memory +hugetlb");
         let path = self.0.join(name);
         fs::create_dir(&path).unwrap();
         Self(path)

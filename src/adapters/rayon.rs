@@ -22,14 +22,19 @@ use crate::types::{Error, NodeId};
 /// A pool for each node whose CPUs this process may use, in order of node, with a thread for each
 /// of those CPUs.
 ///
+/// Under a cgroup's CPU quota, the pools share it in proportion to their CPUs. Each has at least
+/// one thread.
+///
 /// # Errors
 ///
 /// As for [`pool_on`].
 pub fn pool_per_node() -> Result<Vec<(NodeId, ThreadPool)>, Error> {
-    per_node::for_every_node(|node| pool_on(node, |builder| builder))
+    per_node::for_every_node(|node, share| build(node, share, |builder| builder))
 }
 
 /// A pool whose threads are pinned to `node`. `configure` may change their number, names and so on.
+///
+/// By default it has a thread for each CPU that it may use, up to the cgroup's whole CPU quota.
 ///
 /// # Errors
 ///
@@ -38,8 +43,15 @@ pub fn pool_on(
     node: impl Into<NodeId>,
     configure: impl Fn(ThreadPoolBuilder) -> ThreadPoolBuilder + Sync,
 ) -> Result<ThreadPool, Error> {
-    let node = node.into();
-    per_node::build_on(node, |threads| {
+    build(node.into(), usize::MAX, configure)
+}
+
+fn build(
+    node: NodeId,
+    share: usize,
+    configure: impl Fn(ThreadPoolBuilder) -> ThreadPoolBuilder + Sync,
+) -> Result<ThreadPool, Error> {
+    per_node::build_on(node, share, |threads| {
         let name = move |index| format!("rayon-{node}-{index}");
         configure(ThreadPoolBuilder::new().num_threads(threads).thread_name(name)).build()
     })

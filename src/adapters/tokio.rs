@@ -25,15 +25,20 @@ use crate::workers::{self, PinGuard};
 /// A multi-threaded runtime for each node whose CPUs this process may use, in order of node, with a
 /// worker for each of those CPUs and all drivers enabled.
 ///
+/// Under a cgroup's CPU quota, the runtimes share it in proportion to their CPUs. Each has at least
+/// one worker.
+///
 /// # Errors
 ///
 /// As for [`runtime_on`].
 pub fn runtime_per_node() -> Result<Vec<(NodeId, Runtime)>, Error> {
-    per_node::for_every_node(|node| runtime_on(node, |builder| builder))
+    per_node::for_every_node(|node, share| build(node, share, |builder| builder))
 }
 
 /// A runtime whose threads are pinned to `node`. `configure` may change anything but
 /// `on_thread_start`, which is taken.
+///
+/// By default it has a worker for each CPU that it may use, up to the cgroup's whole CPU quota.
 ///
 /// # Errors
 ///
@@ -43,8 +48,15 @@ pub fn runtime_on(
     node: impl Into<NodeId>,
     configure: impl Fn(&mut Builder) -> &mut Builder + Sync,
 ) -> Result<Runtime, Error> {
-    let node = node.into();
-    per_node::build_on(node, |threads| {
+    build(node.into(), usize::MAX, configure)
+}
+
+fn build(
+    node: NodeId,
+    share: usize,
+    configure: impl Fn(&mut Builder) -> &mut Builder + Sync,
+) -> Result<Runtime, Error> {
+    per_node::build_on(node, share, |threads| {
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(threads).thread_name(format!("tokio-{node}")).enable_all();
         // Blocking threads inherit the CPUs of whoever asks for one. This very pin has just

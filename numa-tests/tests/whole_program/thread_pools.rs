@@ -1,6 +1,7 @@
 //! A rayon pool and a tokio runtime for each node.
 
 use numa_tests::Machine::{OddNodes, TwoNodes};
+use numa_tests::guest::Cgroup;
 use numa_tests::{MIB, Test, nodes, pages, sys};
 use numapool::{ErrorKind, rayon, tokio};
 
@@ -8,6 +9,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::harmless(work_runs_and_allocates_on_its_node, &[TwoNodes]),
         Test::guest_only(pools_are_sized_from_the_allowed_cpus, &[TwoNodes]),
+        Test::guest_only(pools_share_the_cpu_quota, &[TwoNodes]),
         Test::harmless(pin_errors_come_back_from_the_builders, &[OddNodes]),
     ]
 }
@@ -35,6 +37,21 @@ fn pools_are_sized_from_the_allowed_cpus() {
     assert!(pools.iter().map(|(_, pool)| pool.current_num_threads()).eq([1, 2]));
     assert!(runtimes.iter().map(|(_, runtime)| runtime.metrics().num_workers()).eq([1, 2]));
     assert_eq!(sys::affinity(), [1, 2, 3]);
+}
+
+fn pools_share_the_cpu_quota() {
+    let cgroup = Cgroup::new("quota");
+    cgroup.enter();
+    // Once numapool has seen all CPUs, a pinned caller must make no difference.
+    let _pinned = numapool::workers::pin_current(1).unwrap();
+    for (cpus, expected) in [(1, [1, 1]), (2, [1, 1]), (3, [2, 1]), (4, [2, 2]), (9, [2, 2])] {
+        cgroup.set("cpu.max", &format!("{} 100000", cpus * 100_000));
+        let pools = rayon::pool_per_node().unwrap();
+        assert!(pools.iter().map(|(_, it)| it.current_num_threads()).eq(expected), "{cpus}");
+        let runtimes = tokio::runtime_per_node().unwrap();
+        assert!(runtimes.iter().map(|(_, it)| it.metrics().num_workers()).eq(expected), "{cpus}");
+        assert_eq!(rayon::pool_on(0, |it| it).unwrap().current_num_threads(), cpus.min(2));
+    }
 }
 
 fn pin_errors_come_back_from_the_builders() {
