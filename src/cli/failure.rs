@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use crate::present::{Style, escape};
@@ -18,6 +19,10 @@ pub enum Failure {
 impl Failure {
     pub fn new(message: impl Display) -> Self {
         Self::Cannot(message.to_string())
+    }
+
+    pub fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| Self::new(format_args!("cannot {verb} {}: {error}", path.display()))
     }
 
     pub fn report(self) -> ExitCode {

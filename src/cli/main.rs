@@ -9,6 +9,8 @@ mod check;
 mod failure;
 mod present;
 mod process;
+#[path = "../observe/procfs.rs"]
+mod procfs;
 mod report;
 mod run;
 mod shell_files;

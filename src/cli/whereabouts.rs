@@ -1,16 +1,14 @@
 //! `numapool where`: the nodes that any process's pages are on, from the kernel's `numa_maps`.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::Path;
+use std::io::ErrorKind;
 
 use numapool::{ByteSize, NodeId, NodeSet};
 use serde_json::{Map, Value, json};
 
 use crate::failure::Failure;
 use crate::present::{self, Align, Cell, Table};
-use crate::{arguments, process};
+use crate::{arguments, process, procfs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,24 +63,13 @@ fn count(line: &str, census: &mut Census) {
 }
 
 fn read(pid: u32) -> Result<Census, Failure> {
+    let maps = procfs::read_about_memory(pid, "numa_maps").map_err(|error| match error.kind() {
+        ErrorKind::Other => Failure::new(format_args!("{error}; the kernel needs CONFIG_NUMA")),
+        _ => error.into(),
+    })?;
     let mut census = Census::new();
-    let outcome = File::open(format!("/proc/{pid}/numa_maps")).and_then(|file| {
-        let mut lines = BufReader::new(file).split(b'\n');
-        lines.try_for_each(|line| line.map(|it| count(&String::from_utf8_lossy(&it), &mut census)))
-    });
-    Err(Failure::new(match outcome {
-        Ok(()) if !census.is_empty() => return Ok(census),
-        Ok(()) => format!("process {pid} has no pages: it has ended, or is part of the kernel"),
-        Err(_) if !Path::new(&format!("/proc/{pid}")).exists() => {
-            format!("there is no process {pid}")
-        }
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            format!("may not look into process {pid}; run this as its user, or root")
-        }
-        Err(error) => {
-            format!("cannot read /proc/{pid}/numa_maps, which needs CONFIG_NUMA: {error}")
-        }
-    }))
+    String::from_utf8_lossy(&maps).lines().for_each(|line| count(line, &mut census));
+    Ok(census)
 }
 
 /// The percentage of the process's own memory that is on `nodes`.
@@ -97,7 +84,8 @@ fn share_on(nodes: &NodeSet, census: &Census) -> f64 {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let census = read(args.pid)?;
+    let pid = process::meant_by(args.pid)?;
+    let census = read(pid)?;
     let share = args.expect.as_ref().map(|nodes| (nodes, share_on(nodes, &census)));
     let verdict = share.map(|(nodes, share)| {
         let (share, nodes) = (present::percent(share), present::nodes(nodes));
@@ -107,9 +95,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if args.json {
         let nodes: Value = census.iter().map(node_json).collect();
         let share = share.map(|(_, share)| share);
-        present::print_json(json!({ "pid": args.pid, "nodes": nodes, "expected_pct": share }))?;
+        present::print_json(json!({ "pid": pid, "nodes": nodes, "expected_pct": share }))?;
     } else {
-        let title = format!("Process {} ({})", args.pid, process::name(args.pid));
+        let title = format!("Process {} ({})", pid, process::name(pid));
         let met = verdict.iter().filter(|_| !falls_short).map(|it| format!("\n{it}.\n"));
         let met: String = met.collect();
         present::print(&format!("{}\n{}{met}", present::paragraph(&title), table(&census)))?;

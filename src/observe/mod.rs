@@ -4,6 +4,7 @@ mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod outside;
+mod procfs;
 mod series;
 mod snapshot;
 

@@ -4,45 +4,42 @@ use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::procfs;
 use crate::stats::Counters;
 use crate::stats::segment::{self, BYTES, MAGIC, NAME, ROW};
 use crate::types::{Error, ErrorKind};
 
 /// A process has two segments if it links numapool and has it preloaded too.
 pub(super) fn read(pid: u32) -> Result<Vec<Counters>, Error> {
-    let process = PathBuf::from(format!("/proc/{pid}"));
-    let maps = fs::read(process.join("maps")).map_err(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => {
-            let message = format!("may not look into process {pid}; run this as its user, or root");
-            Error::new(ErrorKind::System, message)
-        }
-        _ => Error::new(ErrorKind::InvalidInput, format!("there is no process {pid}")),
-    })?;
+    let maps = read_about_memory(pid, "maps")?;
     let mut segments: Vec<_> = maps.split(|&byte| byte == b'\n').filter_map(segment_in).collect();
     segments.dedup_by_key(|&mut (_, inode)| inode);
     if segments.is_empty() {
-        let message = format!(
-            "process {pid} shares no figures; start it with `numapool run` or make a pool in it, \
-             and leave NUMAPOOL_STAT on"
-        );
+        let message = format!("process {pid} shares no figures{}", why_none(pid, &maps));
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
     let (mut rows, mut bytes) = (Vec::new(), vec![0; BYTES]);
     for (address, inode) in segments {
-        let outcome = match open_segment(&process, inode) {
+        // The log's writer has a table of descriptors of its own, so any thread may lack the file.
+        let outcome = match procfs::live_threads(pid).find_map(|it| open_segment(&it, inode)) {
             Some(file) => file.read_exact_at(&mut bytes, 0),
-            None => File::open(process.join("mem"))
+            None => procfs::live_threads(pid)
+                .next()
+                .ok_or(io::ErrorKind::NotFound.into())
+                .and_then(|thread| File::open(thread.join("mem")))
                 .and_then(|memory| memory.read_exact_at(&mut bytes, address)),
         };
-        outcome.map_err(|error| {
+        if let Err(error) = outcome {
+            // Says so if the process has ended meanwhile.
+            read_about_memory(pid, "maps")?;
             let message = format!(
-                "process {pid} has ended, or has closed the descriptor of its figures, which \
-                 then only root or its parent can read: {error}"
+                "process {pid} has closed the descriptor of its figures, which then only root or \
+                 its parent can read: {error}"
             );
-            Error::new(ErrorKind::System, message)
-        })?;
+            return Err(Error::new(ErrorKind::System, message));
+        }
         if !bytes.starts_with(&MAGIC) {
             let message =
                 format!("process {pid} has another version of numapool; read it with that");
@@ -52,6 +49,33 @@ pub(super) fn read(pid: u32) -> Result<Vec<Counters>, Error> {
         rows.extend(all.filter(|row| row.identity().is_some()));
     }
     Ok(rows)
+}
+
+fn read_about_memory(pid: u32, name: &str) -> Result<Vec<u8>, Error> {
+    procfs::read_about_memory(pid, name).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Error::new(ErrorKind::InvalidInput, error.to_string()),
+        _ => Error::new(ErrorKind::System, error.to_string()),
+    })
+}
+
+/// The end of the sentence about a process without a segment.
+fn why_none(pid: u32, maps: &[u8]) -> &'static str {
+    let names_library = |text: &[u8]| String::from_utf8_lossy(text).contains("libnumapool.so");
+    let environment = procfs::read_about_memory(pid, "environ").unwrap_or_default();
+    let variable =
+        |name: &[u8]| environment.split(|&byte| byte == 0).find_map(|it| it.strip_prefix(name));
+    let is_loaded = names_library(maps);
+    if !is_loaded && variable(b"LD_PRELOAD=").is_some_and(names_library) {
+        ": it has not loaded the libnumapool.so that its LD_PRELOAD names, as statically linked \
+         and setuid programs do not; link it dynamically"
+    } else if !is_loaded {
+        "; start it with `numapool run` or make a pool in it, and leave NUMAPOOL_STAT on"
+    } else if variable(b"NUMAPOOL_STAT=").is_some() {
+        ", though it has loaded libnumapool.so; start it without NUMAPOOL_STAT"
+    } else {
+        " yet, though it has loaded libnumapool.so: it has allocated nothing through `malloc`, or \
+         `ulimit -f` or a sandbox has refused it a file in memory"
+    }
 }
 
 fn is_segment(path: &[u8]) -> bool {
@@ -68,8 +92,8 @@ fn segment_in(line: &[u8]) -> Option<(u64, u64)> {
 }
 
 /// Needs less privilege than reading the process's memory, which Yama denies between siblings.
-fn open_segment(process: &Path, inode: u64) -> Option<File> {
-    fs::read_dir(process.join("fd")).ok()?.flatten().find_map(|entry| {
+fn open_segment(thread: &Path, inode: u64) -> Option<File> {
+    fs::read_dir(thread.join("fd")).ok()?.flatten().find_map(|entry| {
         fs::read_link(entry.path()).ok().filter(|path| is_segment(path.as_os_str().as_bytes()))?;
         // The number may have come to stand for a pipe or a terminal since.
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;

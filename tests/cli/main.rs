@@ -4,6 +4,8 @@
 
 mod bench;
 mod check;
+mod output_files;
+mod released;
 mod report;
 mod support;
 #[cfg(feature = "hwloc")]

@@ -111,6 +111,33 @@ fn bad_logs_are_refused_with_the_cause_and_the_line() {
 }
 
 #[test]
+fn the_advice_on_joined_logs_gives_back_each_log() {
+    let second = SAMPLE.replace("8192", "4096");
+    let cut = &SAMPLE[..SAMPLE.find("weights").unwrap()];
+    for first in [SAMPLE, SAMPLE.trim_end(), cut, &SAMPLE.replace('\n', "\r\n")] {
+        let (directory, command) = report_on([first, &second].concat());
+        assert_refused(&command, 1, "a second log starts here");
+        let message = String::from_utf8(run(&command).stderr).unwrap();
+        let advice: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+        assert_eq!(advice.len(), 2, "{message}");
+        for (line, log) in advice.into_iter().zip([first, &second]) {
+            let path = format!("'{}/log'", directory.path().display());
+            let line = line.replace("numapool", "$numapool").replace("LOG", &path);
+            assert_eq!(json(&format!("{line} --json 2>/dev/null")), summary(log));
+        }
+    }
+}
+
+#[test]
+fn logs_joined_without_the_second_header_do_not_pass_for_one() {
+    let events = SAMPLE.split_once('\n').unwrap().1;
+    assert_refused(&report_on([SAMPLE, events].concat()).1, 1, "the log has ended");
+    let unfinished = &SAMPLE[..=SAMPLE.trim_end().rfind('\n').unwrap()];
+    let warnings = &summary(&[unfinished, events].concat())["warnings"];
+    assert!(warnings[0].as_str().unwrap().starts_with("time goes back"), "{warnings}");
+}
+
+#[test]
 fn the_highest_steps_survive_among_very_many() {
     let mut log = SAMPLE.lines().next().unwrap().to_owned() + "\n";
     for step in 1..110_000 {

@@ -38,7 +38,7 @@ impl Observed {
     }
 }
 
-fn first_line(output: impl Read) -> String {
+pub fn first_line(output: impl Read) -> String {
     BufReader::new(output).lines().next().unwrap().unwrap()
 }
 
@@ -46,7 +46,7 @@ fn numapool(arguments: &str) -> String {
     succeed(bounded(NUMAPOOL).args(arguments.split(' ')))
 }
 
-fn total(command: &str, key: &str) -> u64 {
+pub fn total(command: &str, key: &str) -> u64 {
     let document: Value = serde_json::from_str(&numapool(&format!("{command} --json"))).unwrap();
     document["nodes"].as_array().unwrap().iter().map(|node| node[key].as_u64().unwrap()).sum()
 }
@@ -60,7 +60,7 @@ fn assert_live_and_peak(pid: u32, expected_mib: [u64; 2]) {
 }
 
 #[track_caller]
-fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
     let deadline = Instant::now() + Duration::from_secs(90);
     loop {
         match attempt() {
@@ -165,7 +165,7 @@ fn top_draws_in_a_terminal_and_gives_it_back() {
     tmux(&["send-keys", "Enter"]);
 }
 
-fn get(address: &str, path: &str) -> Result<String, String> {
+pub fn get(address: &str, path: &str) -> Result<String, String> {
     let mut response = String::new();
     let mut stream = TcpStream::connect(address).map_err(|error| error.to_string())?;
     let request = format!("GET {path} HTTP/1.0\r\n\r\n");

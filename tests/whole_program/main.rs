@@ -13,6 +13,7 @@ mod run;
 mod support;
 #[cfg(all(feature = "rayon", feature = "tokio"))]
 mod thread_pools;
+mod which_process;
 
 #[global_allocator]
 static ALLOCATOR: numapool::NumaAlloc = numapool::NumaAlloc::new();

@@ -8,10 +8,9 @@ mod text;
 mod time;
 mod words;
 
-use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::Cursor;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -20,6 +19,7 @@ use numapool::traffic::{Bench, Measurement, Report};
 use numapool::{ByteSize, NodeSet};
 
 use crate::failure::Failure;
+use crate::present::OutputFile;
 use crate::{arguments, present};
 
 #[derive(clap::Args)]
@@ -78,33 +78,16 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let svg = args.svg.as_deref();
-    // Held open, so that a named pipe's reader does not see its end too soon.
-    let _existing = svg.map(|path| try_writing(path).map_err(cannot_write(path))).transpose()?;
+    let svg = args.svg.as_deref().map(|path| OutputFile::open(path, 0o666)).transpose()?;
     let report = measure(&args.bench())?;
 
     // Neither output is lost to a failure of the other.
-    let drawn = svg.map(|path| fs::write(path, svg::draw(&report)).map_err(cannot_write(path)));
+    let drawn = svg.map(|file| file.save(Cursor::new(svg::draw(&report))));
     let printed = match args.json {
         true => present::print_json(json::report(&report)),
         false => present::print(&text::report(&report)),
     };
     drawn.transpose().and(printed)
-}
-
-/// Finds a bad path before the run and not after it, and leaves the path as it was.
-fn try_writing(path: &Path) -> io::Result<Option<File>> {
-    match File::create_new(path) {
-        Ok(_) => fs::remove_file(path).map(|()| None),
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            OpenOptions::new().append(true).create(true).open(path).map(Some)
-        }
-        Err(error) => Err(error),
-    }
-}
-
-fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| Failure::new(format_args!("cannot write {}: {error}", path.display()))
 }
 
 fn measure(bench: &Bench) -> Result<Report, Failure> {

@@ -1,12 +1,14 @@
 //! Presentation that all subcommands share.
 
 mod output;
+mod output_file;
 mod phrases;
 mod style;
 mod table;
 mod text;
 
 pub use output::{print, print_json};
+pub use output_file::OutputFile;
 pub use phrases::{node_or_none, nodes, paragraph, percent};
 pub use style::Style;
 pub use table::{Align, Cell, Table, matrix};

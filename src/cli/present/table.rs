@@ -2,19 +2,16 @@
 
 use std::fmt::{self, Display};
 
+use comfy_table::ColumnConstraint::LowerBoundary;
+
 use super::text::{escape, wrap};
 use super::{Style, WIDTH};
 
-const GAP: &str = "  ";
+const GAP: usize = 2;
 const NARROWEST_WRAPPED_COLUMN: usize = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Align {
-    /// For words. The widest such column wraps if the table is too wide.
-    Left,
-    /// For figures.
-    Right,
-}
+/// `Left` is for words, and the widest such column wraps if the table is too wide.
+pub use comfy_table::CellAlignment as Align;
 
 /// One cell. Its text is escaped, so it may come from anywhere.
 #[derive(Clone, Debug)]
@@ -34,6 +31,12 @@ impl Cell {
 
     fn width(&self) -> usize {
         self.text.chars().count()
+    }
+
+    /// Wrapped here, because comfy-table would not break a list such as `0,2,4` after its commas.
+    fn within(&self, width: usize) -> comfy_table::Cell {
+        let lines = wrap(&self.text, width).into_iter().map(|line| self.style.paint(line));
+        lines.collect::<Vec<_>>().join("\n").into()
     }
 }
 
@@ -64,8 +67,8 @@ impl Table {
         let widest = |column: usize| self.rows.iter().map(|row| row[column].width()).max();
         let used = (0..self.aligns.len()).filter(is_used);
         let mut columns: Vec<_> = used.map(|it| (it, widest(it).unwrap_or(0))).collect();
-        let total: usize = columns.iter().map(|(_, width)| width + GAP.len()).sum();
-        for _ in WIDTH + GAP.len()..total {
+        let total: usize = columns.iter().map(|(_, width)| width + GAP).sum();
+        for _ in WIDTH + GAP..total {
             let can_wrap = columns.iter_mut().filter(|(column, width)| {
                 self.aligns[*column] == Align::Left && *width > NARROWEST_WRAPPED_COLUMN
             });
@@ -79,23 +82,15 @@ impl Table {
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.layout();
-        for row in &self.rows {
-            let cells: Vec<_> =
-                columns.iter().map(|&(it, width)| wrap(&row[it].text, width)).collect();
-            for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {
-                let piece = |(&(column, width), lines): (&(usize, usize), &Vec<&str>)| {
-                    let text = lines.get(line).copied().unwrap_or_default();
-                    let padding = " ".repeat(width - text.chars().count());
-                    match (self.aligns[column], row[column].style.paint(text)) {
-                        (Align::Left, text) => text + &padding,
-                        (Align::Right, text) => padding + &text,
-                    }
-                };
-                let pieces: Vec<String> = columns.iter().zip(&cells).map(piece).collect();
-                writeln!(f, "{}", pieces.join(GAP).trim_end())?;
-            }
+        let mut table = comfy_table::Table::new();
+        table.load_style(comfy_table::presets::NOTHING).add_rows(self.rows.iter().map(|row| {
+            columns.iter().map(|&(it, width)| row[it].within(width).set_alignment(self.aligns[it]))
+        }));
+        for (column, &(_, width)) in table.column_iter_mut().zip(&columns) {
+            let least = comfy_table::Width::Fixed((width + GAP) as u16);
+            column.set_padding((0, GAP as u16)).set_constraint(LowerBoundary(least));
         }
-        Ok(())
+        table.lines().try_for_each(|line| writeln!(f, "{}", line.trim_end()))
     }
 }
 
@@ -112,7 +107,7 @@ pub fn matrix<Id: Copy + Display>(
         rows.iter().map(|&row| cell(row, column).width()).fold(heading(column).width(), usize::max)
     };
     let cell_width = columns.iter().map(width_of).max().unwrap_or(0);
-    let per_table = (WIDTH.saturating_sub(first_width) / (cell_width + GAP.len())).max(1);
+    let per_table = (WIDTH.saturating_sub(first_width) / (cell_width + GAP)).max(1);
     let table = |columns: &[Id]| {
         let titles = columns.iter().map(Id::to_string);
         let titles = std::iter::once(corner.to_owned()).chain(titles);

@@ -9,15 +9,14 @@ mod summary;
 mod text;
 mod trace;
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Cursor, Write};
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::failure::Failure;
-use crate::present::{self, Style};
+use crate::present::{self, OutputFile, Style};
 use reader::Reader;
 use replay::Replay;
 use trace::Trace;
@@ -37,24 +36,21 @@ pub struct Args {
     json: bool,
 }
 
-fn cannot(verb: &str, path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| Failure::new(format_args!("cannot {verb} {}: {error}", path.display()))
-}
-
 /// As private as the log, and never the log itself.
-fn create(path: &Path, log: &fs::Metadata) -> Result<BufWriter<File>, Failure> {
-    if fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (log.dev(), log.ino())) {
+fn output(path: Option<&Path>, log: &fs::Metadata) -> Result<Option<OutputFile>, Failure> {
+    let Some(path) = path else { return Ok(None) };
+    let file = OutputFile::open(path, 0o600)?;
+    if file.overwrites(log) {
         let path = path.display();
         return Err(Failure::new(format_args!("{path} is the log itself; name another file")));
     }
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
-    file.map(BufWriter::new).map_err(cannot("write", path))
+    Ok(Some(file))
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let path = if args.log == Path::new("-") { Path::new("/dev/stdin") } else { &args.log };
-    let file = File::open(path).map_err(cannot("read", path))?;
-    let metadata = file.metadata().map_err(cannot("read", path))?;
+    let file = File::open(path).map_err(Failure::cannot("read", path))?;
+    let metadata = file.metadata().map_err(Failure::cannot("read", path))?;
     let template = match metadata.is_file() {
         true => "Reading [{bar:40}] {percent:>3}%, {eta} left",
         false => "Reading {bytes}",
@@ -64,28 +60,31 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         ProgressBar::new(metadata.len()).with_style(style).with_finish(ProgressFinish::AndClear);
     let mut reader = Reader::new(bar.wrap_read(file), path)?;
 
-    let output = |path: &Option<PathBuf>| {
-        path.clone().map(|path| Ok::<_, Failure>((create(&path, &metadata)?, path))).transpose()
+    let page_file = output(args.html.as_deref(), &metadata)?;
+    let trace_file = output(args.trace.as_deref(), &metadata)?;
+    if page_file.as_ref().zip(trace_file.as_ref()).is_some_and(|(a, b)| a.has_same_target(b)) {
+        return Err(Failure::new("--html and --trace name the same file; give each its own"));
+    }
+    let mut trace = match &trace_file {
+        Some(file) => Some((Trace::new(BufWriter::new(file.draft()?)), file)),
+        None => None,
     };
-    let page = output(&args.html)?;
-    let mut trace = output(&args.trace)?.map(|(file, path)| (Trace::new(file), path));
     let mut replay = Replay::default();
     while let Some(event) = reader.next_event()? {
         replay.apply(&event);
-        if let Some((trace, path)) = &mut trace {
-            trace.add(&event).map_err(cannot("write", path))?;
+        if let Some((trace, file)) = &mut trace {
+            trace.add(&event).map_err(file.cannot_write())?;
         }
     }
     bar.finish_and_clear();
     let summary = replay.finish(&reader.header, reader.cut_at);
 
-    if let Some((trace, path)) = trace {
-        trace.finish(&summary).map_err(cannot("write", &path))?;
+    if let Some((trace, file)) = trace {
+        file.save(trace.finish(&summary).map_err(file.cannot_write())?.get_ref())?;
     }
-    if let Some((mut file, path)) = page {
+    if let Some(file) = page_file {
         let name = args.log.file_name().unwrap_or_default().to_string_lossy();
-        let written = file.write_all(html::page(&name, &summary).as_bytes());
-        written.and_then(|()| file.flush()).map_err(cannot("write", &path))?;
+        file.save(Cursor::new(html::page(&name, &summary)))?;
     }
     for warning in &summary.warnings {
         let _ = writeln!(io::stderr(), "{} {warning}", Style::Warning.on_stderr("warning:"));

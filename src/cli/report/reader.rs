@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::failure::Failure;
 
+const FORMAT: &str = "numapool-memory-log";
 const VERSION: u64 = 1;
 const LONGEST_LINE: usize = 64 * 1024;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -97,6 +98,9 @@ pub(super) struct Reader<'a, R> {
     path: &'a Path,
     line: Vec<u8>,
     number: u64,
+    /// Up to the end of `line`.
+    bytes_read: usize,
+    has_ended: bool,
     pub(super) header: Header,
     /// The number of a last line that stops short.
     pub(super) cut_at: Option<u64>,
@@ -106,12 +110,27 @@ fn refusal(path: &Path, line: u64, reason: impl Display) -> Failure {
     Failure::new(format_args!("{}, line {line}: {reason}", path.display()))
 }
 
+/// Where a log's first line begins in `line`. It is past the start if the log before was cut off.
+fn start_of_log(line: &[u8]) -> Option<usize> {
+    let is_first_line =
+        |rest| serde_json::from_slice(rest).is_ok_and(|object: Value| object["format"] == FORMAT);
+    line.iter().rposition(|&byte| byte == b'{').filter(|&start| is_first_line(&line[start..]))
+}
+
 impl<'a, R: Read> Reader<'a, R> {
     pub(super) fn new(source: R, path: &'a Path) -> Result<Self, Failure> {
         let source = BufReader::with_capacity(256 * 1024, source);
-        let header = Header::default();
-        let mut reader = Self { source, path, line: Vec::new(), number: 0, header, cut_at: None };
-        let advice = match reader.source.fill_buf().map_err(super::cannot("read", path))? {
+        let mut reader = Self {
+            source,
+            path,
+            line: Vec::new(),
+            number: 0,
+            bytes_read: 0,
+            has_ended: false,
+            header: Header::default(),
+            cut_at: None,
+        };
+        let advice = match reader.source.fill_buf().map_err(Failure::cannot("read", path))? {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => Some("this is UTF-16; save it as UTF-8"),
             [0x1f, 0x8b, ..] => Some("this is compressed; use `zcat LOG | numapool report -`"),
             start if !start.contains(&b'\n') && start.windows(3).any(|it| it == b"}\r{") => {
@@ -127,7 +146,7 @@ impl<'a, R: Read> Reader<'a, R> {
         }
         let first: Value = serde_json::from_slice(&reader.line).unwrap_or_default();
         let reason = match (&first["format"], &first["version"]) {
-            (format, _) if format != "numapool-memory-log" => {
+            (format, _) if format != FORMAT => {
                 "this is not the first line of a memory log; make one with NUMAPOOL_LOG=FILE".into()
             }
             (_, version) if version != VERSION => format!(
@@ -151,13 +170,13 @@ impl<'a, R: Read> Reader<'a, R> {
             self.number += 1;
             let mut bounded = self.source.by_ref().take(LONGEST_LINE as u64 + 1);
             let read = bounded.read_until(b'\n', &mut self.line);
-            match read.map_err(super::cannot("read", self.path))? {
+            match read.map_err(Failure::cannot("read", self.path))? {
                 0 => return Ok(false),
                 len if len > LONGEST_LINE => {
                     let reason = "the line is longer than 64 KiB, which no event is; remove it";
                     return Err(refusal(self.path, self.number, reason));
                 }
-                _ => {}
+                len => self.bytes_read += len,
             }
             if self.line.starts_with(BYTE_ORDER_MARK) {
                 self.line.drain(..BYTE_ORDER_MARK.len());
@@ -173,7 +192,13 @@ impl<'a, R: Read> Reader<'a, R> {
             return Ok(None);
         }
         let error = match serde_json::from_slice::<Event>(self.line.trim_ascii()) {
+            Ok(_) if self.has_ended => {
+                let reason = "the log has ended, so this event is from another that has lost its \
+                              first line; report each log from its own file";
+                return Err(refusal(self.path, self.number, reason));
+            }
             Ok(event) => {
+                self.has_ended = event.event == Kind::End;
                 return match event.fault() {
                     Some(fault) => Err(refusal(self.path, self.number, fault)),
                     None => Ok(Some(event)),
@@ -181,6 +206,16 @@ impl<'a, R: Read> Reader<'a, R> {
             }
             Err(error) => error,
         };
+        if let Some(start) = start_of_log(&self.line) {
+            let before = self.bytes_read - (self.line.len() - start);
+            let reason = format!(
+                "a second log starts here, with times and addresses of its own; report each by \
+                 itself, with `head -c {before} LOG | numapool report -` and \
+                 `tail -c +{} LOG | numapool report -`",
+                before + 1
+            );
+            return Err(refusal(self.path, self.number, reason));
+        }
         // An editor may have put line ends after the cut.
         let is_last = self.source.fill_buf().is_ok_and(|rest| rest.trim_ascii().is_empty());
         if is_last && (error.is_eof() || !self.line.ends_with(b"\n")) {

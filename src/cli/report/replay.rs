@@ -56,12 +56,14 @@ pub(super) struct Replay {
     operations: Operations,
     routes: BTreeMap<(u32, u32), Share>,
     has_ended: bool,
+    has_gone_back: bool,
 }
 
 impl Replay {
     pub(super) fn apply(&mut self, event: &Event) {
         let (address, bytes) = (event.address.unwrap_or(0), event.bytes.unwrap_or(0));
         self.summary.events += u64::from(event.event != Kind::End);
+        self.has_gone_back |= event.ns < self.summary.duration_ns;
         self.summary.duration_ns = self.summary.duration_ns.max(event.ns);
         match event.event {
             Kind::Allocate => self.allocate(event, address, bytes),
@@ -188,6 +190,10 @@ impl Replay {
             None if self.has_ended => None,
             None => Some("the log has no end: its process is running, or did not call exit".into()),
         });
+        if self.has_gone_back {
+            let warning = "time goes back, so this is not one log and its figures may be wrong";
+            summary.warnings.push(warning.into());
+        }
         if summary.dropped > 0 {
             let dropped = summary.dropped;
             summary

@@ -61,7 +61,8 @@ impl<W: Write> Trace<W> {
         self.write(&entry)
     }
 
-    pub(super) fn finish(mut self, summary: &Summary) -> io::Result<()> {
+    /// Returns the output, flushed.
+    pub(super) fn finish(mut self, summary: &Summary) -> io::Result<W> {
         let name = summary.pid.map_or("numapool".to_owned(), |pid| format!("Process {pid}"));
         self.write(
             &json!({ "name": "process_name", "ph": "M", "pid": 1, "args": { "name": name } }),
@@ -77,6 +78,7 @@ impl<W: Write> Trace<W> {
                 )?;
             }
         }
-        self.output.write_all(b"\n]}\n").and_then(|()| self.output.flush())
+        self.output.write_all(b"\n]}\n")?;
+        self.output.flush().map(|()| self.output)
     }
 }

@@ -25,15 +25,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let snapshot = Snapshot::of_process(args.pid)?;
+    let pid = process::meant_by(args.pid)?;
+    let snapshot = process::snapshot(pid)?;
     if let Some(address) = args.listen {
-        return serve::run(args.pid, address);
+        return serve::run(pid, address);
     }
     if !args.json {
-        return present::print(&text(args.pid, &snapshot));
+        return present::print(&text(pid, &snapshot));
     }
     present::print_json(json!({
-        "pid": args.pid,
+        "pid": pid,
         "nodes": nodes_json(&process::by_node([&snapshot])),
         "pools": snapshot.pools().iter().map(pool_json).collect::<Value>(),
     }))

@@ -1,18 +1,26 @@
 //! Answers Prometheus's scrapes with another process's figures.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode, http};
+use hyper_util::rt::TokioIo;
 use numapool::Snapshot;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::{runtime, time};
 
 use crate::failure::Failure;
 use crate::process;
 
-const MOST_CLIENTS: usize = 64;
-const LONGEST_REQUEST: u64 = 16 * 1024;
+/// Further clients are turned away, so that descriptors are left for reading the process.
+static CLIENTS: Semaphore = Semaphore::const_new(64);
+const LONGEST_REQUEST: usize = 16 * 1024;
+/// For a whole exchange, so that a client cannot keep its place by sending slowly.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -26,61 +34,48 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub(super) fn run(pid: u32, address: SocketAddr) -> Result<(), Failure> {
     let birth = process::birth(pid);
-    let listener = TcpListener::bind(address).map_err(|error| {
-        Failure::new(format_args!("cannot listen on {address}: {error}; choose another address"))
-    })?;
-    let _ = writeln!(io::stderr(), "Serving http://{}/metrics", listener.local_addr()?);
-    thread::Builder::new().spawn(move || {
-        let clients = Arc::new(());
-        for stream in listener.incoming() {
-            let (Ok(stream), true) = (stream, Arc::strong_count(&clients) <= MOST_CLIENTS) else {
-                thread::sleep(Duration::from_millis(10));
-                continue;
-            };
-            let counted = Arc::clone(&clients);
-            let _ = thread::Builder::new().spawn(move || drop((answer(pid, &stream), counted)));
+    runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            Failure::new(format!("cannot listen on {address}: {error}; choose another address"))
+        })?;
+        let _ = writeln!(io::stderr(), "Serving http://{}/metrics", listener.local_addr()?);
+        tokio::spawn(serve(pid, listener));
+        while birth.is_some() && process::birth(pid) == birth {
+            time::sleep(Duration::from_millis(200)).await;
         }
-    })?;
-    while birth.is_some() && process::birth(pid) == birth {
-        thread::sleep(Duration::from_millis(200));
-    }
-    let _ = writeln!(io::stderr(), "Process {pid} has ended");
-    Ok(())
+        let _ = writeln!(io::stderr(), "Process {pid} has ended");
+        Ok(())
+    })
 }
 
-/// Holds a whole request, not each read, to a deadline.
-struct Impatient<'a>(&'a TcpStream, Instant);
-
-impl Read for Impatient<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
-        self.0.read(buffer)
+async fn serve(pid: u32, listener: TcpListener) {
+    let mut http = http1::Builder::new();
+    // `half_close` answers a client that shuts its side once it has asked, as `nc` does.
+    http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(LONGEST_REQUEST);
+    loop {
+        let (Ok((stream, _)), Ok(place)) = (listener.accept().await, CLIENTS.try_acquire()) else {
+            time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let service = service_fn(move |request| async move { answer(pid, &request) });
+        let exchange =
+            time::timeout(PATIENCE, http.serve_connection(TokioIo::new(stream), service));
+        tokio::spawn(async move { drop((exchange.await, place)) });
     }
 }
 
-fn answer(pid: u32, mut stream: &TcpStream) -> io::Result<()> {
-    stream.set_write_timeout(Some(PATIENCE))?;
-    let request = Impatient(stream, Instant::now() + PATIENCE).take(LONGEST_REQUEST);
-    let mut lines = BufReader::new(request).split(b'\n');
-    let first = lines.next().transpose()?.unwrap_or_default();
-    while lines.next().transpose()?.is_some_and(|line| !line.trim_ascii().is_empty()) {}
-    let mut words = first.split(|byte| b" ?".contains(byte));
-    let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let (status, body) = match (method, path) {
-        (b"GET" | b"HEAD", b"/metrics" | b"/") => match Snapshot::of_process(pid) {
-            Ok(snapshot) => ("200 OK", snapshot.to_prometheus()),
-            Err(error) => ("503 Service Unavailable", format!("{error}\n")),
+fn answer<Body>(pid: u32, request: &Request<Body>) -> http::Result<Response<String>> {
+    let is_read = [Method::GET, Method::HEAD].contains(request.method());
+    let (status, body) = match request.uri().path() {
+        _ if !is_read => (StatusCode::METHOD_NOT_ALLOWED, "Use GET\n".to_owned()),
+        "/metrics" | "/" => match Snapshot::of_process(pid) {
+            Ok(snapshot) => (StatusCode::OK, snapshot.to_prometheus()),
+            Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n")),
         },
-        (b"GET" | b"HEAD", _) => ("404 Not Found", "The figures are at /metrics\n".to_owned()),
-        _ => ("405 Method Not Allowed", "Use GET\n".to_owned()),
+        _ => (StatusCode::NOT_FOUND, "The figures are at /metrics\n".to_owned()),
     };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
-         Content-Length: {}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{}",
-        body.len(),
-        if method == b"HEAD" { "" } else { &body },
-    );
-    stream.write_all(response.as_bytes())
+    let response = Response::builder().status(status).header(ALLOW, "GET, HEAD");
+    response.header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8").body(body)
 }
 
 #[cfg(test)]

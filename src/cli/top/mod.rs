@@ -37,8 +37,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
+    let pid = args.pid.map(process::meant_by).transpose()?;
     let topology = Topology::detect()?;
-    let first = Sample::take(args.pid, &topology)?;
+    let first = Sample::take(pid, &topology)?;
     if args.json {
         let nodes = stat::nodes_json(&process::by_node(first.processes.values()));
         let pids: Vec<_> = first.processes.keys().collect();
@@ -47,36 +48,41 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if args.once || is_dumb || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         std::thread::sleep(args.interval);
-        let view = View::new(args.pid, &first, &Sample::take(args.pid, &topology)?, &topology);
+        let view = View::new(pid, &first, &Sample::take(pid, &topology)?, &topology);
         return present::print(&(draw::frame(&view, present::WIDTH, None).join("\n") + "\n"));
     }
-    watch(args, first, &topology)
+    watch(pid, args.interval, first, &topology)
 }
 
-fn watch(args: &Args, mut last: Sample, topology: &Topology) -> Result<(), Failure> {
-    let birth = args.pid.and_then(process::birth);
-    let mut view = View::new(args.pid, &last, &last, topology);
-    let (mut due, mut scroll) = (Instant::now() + args.interval, 0_usize);
+fn watch(
+    pid: Option<u32>,
+    interval: Duration,
+    mut last: Sample,
+    topology: &Topology,
+) -> Result<(), Failure> {
+    let birth = pid.and_then(process::birth);
+    let mut view = View::new(pid, &last, &last, topology);
+    let (mut due, mut scroll) = (Instant::now() + interval, 0_usize);
     let terminal = Terminal::take_over()?;
     loop {
         let (width, height) = terminal.size();
         scroll = scroll.min(draw::most_scroll(&view, height));
         terminal.show(&draw::frame(&view, width, Some((scroll, height))))?;
-        match terminal.next_input(due)? {
+        match terminal.next_input(due) {
             Input::Quit => return Ok(()),
             Input::Scroll(rows) => scroll = scroll.saturating_add_signed(rows),
-            Input::Timeout if args.pid.and_then(process::birth) != birth => {
+            Input::Timeout if pid.and_then(process::birth) != birth => {
                 drop(terminal);
                 let frame = draw::frame(&view, width, None).join("\n");
                 return present::print(&format!("{frame}\nThe process has ended.\n"));
             }
             Input::Timeout => {
                 // A process has no figures for a moment when it calls `exec`.
-                if let Ok(next) = Sample::take(args.pid, topology) {
-                    view = View::new(args.pid, &last, &next, topology);
+                if let Ok(next) = Sample::take(pid, topology) {
+                    view = View::new(pid, &last, &next, topology);
                     last = next;
                 }
-                due = Instant::now() + args.interval;
+                due = Instant::now() + interval;
             }
         }
     }

@@ -20,9 +20,8 @@ pub(super) struct Sample {
 impl Sample {
     pub(super) fn take(pid: Option<u32>, topology: &Topology) -> Result<Self, Failure> {
         let processes = match pid {
-            Some(pid) => [(pid, Snapshot::of_process(pid)?)].into(),
-            None => fs::read_dir("/proc")?
-                .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            Some(pid) => [(pid, process::snapshot(pid)?)].into(),
+            None => process::all()
                 .filter_map(|pid| Some((pid, Snapshot::of_process(pid).ok()?)))
                 .collect(),
         };
