@@ -59,7 +59,6 @@ const MAY_USE_UNSAFE: &str = "
     os::metadata
     sub_allocator::placement
     sub_allocator::regions
-    traffic::kernels
     traffic::kernels::neon
     traffic::kernels::x86
     types::allocator

@@ -22,7 +22,6 @@ mod crew;
 mod effort;
 mod figure;
 mod frees;
-#[allow(unsafe_code)]
 mod kernels;
 mod loaded;
 mod measure;

@@ -1,9 +1,11 @@
 //! The loops that move memory, in the widest instructions that this CPU has.
 
 #[cfg(target_arch = "aarch64")]
+#[allow(unsafe_code)]
 mod neon;
 mod scalar;
 #[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
 mod x86;
 
 use std::hint::black_box;
@@ -32,9 +34,9 @@ pub(super) const WORDS_PER_LINE: usize = 8;
 const FACTOR: f64 = 3.0;
 
 /// What one turn of a loop handles: four cache lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Block([u64; Self::WORDS]);
+pub(super) struct Block([u64; Block::WORDS]);
 
 impl Block {
     pub(super) const WORDS: usize = 4 * WORDS_PER_LINE;
@@ -44,21 +46,15 @@ impl Block {
     }
 }
 
-// SAFETY: an array of integers may be all zero.
-unsafe impl Zeroable for Block {}
-// SAFETY: any bits are valid integers, and the size is a multiple of the alignment, so there is no
-// padding.
-unsafe impl Pod for Block {}
-
 /// One instruction set's loops, with one kind of store. A value exists only if this CPU can run them.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Kernels {
     name: &'static str,
     stores: Stores,
-    read: unsafe fn(&[Block]) -> u64,
-    write: unsafe fn(&mut [Block], u64),
-    copy: unsafe fn(&[Block], &mut [Block]),
-    triad: unsafe fn(&[Block], &[Block], &mut [Block]),
+    read: fn(&[Block]) -> u64,
+    write: fn(&mut [Block], u64),
+    copy: fn(&[Block], &mut [Block]),
+    triad: fn(&[Block], &[Block], &mut [Block]),
 }
 
 /// Left to the compiler's vectoriser.
@@ -102,28 +98,24 @@ impl Kernels {
     /// The wrapping sum of all words. Here and below, `black_box` keeps the optimiser from dropping
     /// or merging passes.
     pub(super) fn read(self, blocks: &[Block]) -> u64 {
-        // SAFETY: `available` found the instructions that this loop loads with.
-        black_box(unsafe { (self.read)(black_box(blocks)) })
+        black_box((self.read)(black_box(blocks)))
     }
 
     pub(super) fn write(self, blocks: &mut [Block], word: u64) {
-        // SAFETY: `available` found the instructions that this loop stores with.
-        unsafe { (self.write)(blocks, black_box(word)) };
+        (self.write)(blocks, black_box(word));
         black_box(blocks);
     }
 
     pub(super) fn copy(self, from: &[Block], to: &mut [Block]) {
         assert_eq!(from.len(), to.len());
-        // SAFETY: `available` found the instructions that this loop loads and stores with.
-        unsafe { (self.copy)(black_box(from), to) };
+        (self.copy)(black_box(from), to);
         black_box(to);
     }
 
     /// `to = plain + FACTOR * scaled`, in doubles. Nothing is fused, so every CPU rounds alike.
     pub(super) fn triad(self, plain: &[Block], scaled: &[Block], to: &mut [Block]) {
         assert_eq!([plain.len(), scaled.len()], [to.len(); 2]);
-        // SAFETY: `available` found the instructions that this loop moves and computes with.
-        unsafe { (self.triad)(black_box(plain), black_box(scaled), to) };
+        (self.triad)(black_box(plain), black_box(scaled), to);
         black_box(to);
     }
 }

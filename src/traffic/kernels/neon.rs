@@ -77,20 +77,23 @@ fn triad<const STREAMS: bool>(plain: &[Block], scaled: &[Block], to: &mut [Block
     }
 }
 
+/// Closures inherit the feature and, unlike the functions, are then safe to call anywhere.
+#[target_feature(enable = "neon")]
 fn with<const STREAMS: bool>() -> Kernels {
     Kernels {
         name: "neon",
         stores: if STREAMS { Stores::NonTemporal } else { Stores::Ordinary },
-        read,
-        write: write::<STREAMS>,
-        copy: copy::<STREAMS>,
-        triad: triad::<STREAMS>,
+        read: |blocks| read(blocks),
+        write: |blocks, word| write::<STREAMS>(blocks, word),
+        copy: |from, to| copy::<STREAMS>(from, to),
+        triad: |plain, scaled, to| triad::<STREAMS>(plain, scaled, to),
     }
 }
 
 pub(super) fn available() -> impl Iterator<Item = Kernels> {
     is_aarch64_feature_detected!("neon")
-        .then(|| [with::<true>(), with::<false>()])
+        // SAFETY: it runs only if the CPU has the feature.
+        .then(|| unsafe { [with::<true>(), with::<false>()] })
         .into_iter()
         .flatten()
 }

@@ -97,18 +97,21 @@ macro_rules! kernels {
             cast_ref(block)
         }
 
+        /// Closures inherit the feature and, unlike the functions, are then safe to call anywhere.
+        #[target_feature(enable = $feature)]
         fn with<const STREAMS: bool>() -> Kernels {
             Kernels {
                 name: $name,
                 stores: if STREAMS { Stores::NonTemporal } else { Stores::Ordinary },
-                read,
-                write: write::<STREAMS>,
-                copy: copy::<STREAMS>,
-                triad: triad::<STREAMS>,
+                read: |blocks| read(blocks),
+                write: |blocks, word| write::<STREAMS>(blocks, word),
+                copy: |from, to| copy::<STREAMS>(from, to),
+                triad: |plain, scaled, to| triad::<STREAMS>(plain, scaled, to),
             }
         }
 
-        is_x86_feature_detected!($feature).then(|| [with::<true>(), with::<false>()])
+        // SAFETY: it runs only if the CPU has the feature.
+        is_x86_feature_detected!($feature).then(|| unsafe { [with::<true>(), with::<false>()] })
     }};
 }
 
