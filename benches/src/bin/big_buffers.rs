@@ -94,7 +94,9 @@ fn compare(state: &ProcessState, pages: Pages, bytes: usize, turns: usize) -> Ou
     }
 
     println!("\n{}, {pages}, {turns} turns\n", ByteSize::new(bytes));
-    println!("| Contender | Median | Range | Speed | Speed by turn | In huge pages |");
+    println!(
+        "| Contender | Median | Range | Speed ÷ mmap and touch | The same by turn | In huge pages |"
+    );
     println!("|---|---|---|---|---|---|");
     let millis = |samples: &[Sample]| spread(samples.iter().map(|it| it.seconds * 1e3));
     for (contender, own) in CONTENDERS.iter().zip(&samples) {
