@@ -17,3 +17,9 @@ pub fn some_bytes(text: &str) -> Result<ByteSize, Refusal> {
     let size: ByteSize = text.parse()?;
     if size.get() == 0 { Err("give a size above zero, such as 64M".into()) } else { Ok(size) }
 }
+
+pub fn pid(text: &str) -> Result<u32, Refusal> {
+    text.trim()
+        .parse()
+        .or(Err("give one process's number, as `numapool top` or pgrep shows".into()))
+}

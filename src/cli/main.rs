@@ -15,6 +15,7 @@ mod report;
 mod run;
 mod shell_files;
 mod stat;
+mod time;
 mod top;
 mod topology;
 mod whereabouts;

@@ -13,6 +13,7 @@ use crate::{arguments, process, procfs};
 #[derive(clap::Args)]
 pub struct Args {
     /// Any process of yours
+    #[arg(value_parser = arguments::pid)]
     pid: u32,
     /// Fail unless the process's own memory is on these nodes; files and shared memory do not count
     #[arg(long, value_name = "LIST", value_parser = arguments::some_nodes)]

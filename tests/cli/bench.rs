@@ -106,7 +106,7 @@ fn a_terminal_gets_a_progress_bar() {
 fn bad_settings_are_refused() {
     assert_refused("$numapool bench --node 4000", 1, "node 4000 does not exist");
     assert_refused("$numapool bench --threads 1 --size 512", 1, "at least 1 KiB");
-    assert_refused("$numapool bench --threads 0", 2, "--threads");
+    assert_refused("$numapool bench --threads 0", 2, "threads from 1 up");
     assert_refused("$numapool bench --time soon", 2, "such as 500ms");
     assert_refused("$numapool bench --time 25h", 1, "at most a day");
     assert_refused("$numapool bench --only speed", 2, "latency, read");

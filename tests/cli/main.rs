@@ -4,6 +4,7 @@
 
 mod bench;
 mod check;
+mod observing;
 mod output_files;
 mod released;
 mod report;

@@ -5,7 +5,6 @@ mod grid;
 mod json;
 mod svg;
 mod text;
-mod time;
 mod words;
 
 use std::io::Cursor;
@@ -20,7 +19,7 @@ use numapool::{ByteSize, NodeSet};
 
 use crate::failure::Failure;
 use crate::present::OutputFile;
-use crate::{arguments, present};
+use crate::{arguments, present, time};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +33,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = arguments::some_bytes)]
     size: Option<ByteSize>,
     /// The most threads to measure bandwidth with [default: one for each of a node's CPUs]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = threads)]
     threads: Option<NonZeroUsize>,
     /// The time that all samples share, such as 30s or 5m [default: up to 60s, or 4s if quick]
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
@@ -49,6 +48,10 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+}
+
+fn threads(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.trim().parse().or(Err("give a number of threads from 1 up"))
 }
 
 fn measurement() -> impl TypedValueParser<Value = Measurement> {

@@ -14,6 +14,7 @@ use crate::process::{self, ByNode, Usage};
 #[derive(clap::Args)]
 pub struct Args {
     /// A process of yours that uses numapool
+    #[arg(value_parser = crate::arguments::pid)]
     pid: u32,
     /// Serve the figures to Prometheus until the process ends: a port on loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = serve::address, conflicts_with = "json")]

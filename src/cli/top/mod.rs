@@ -11,15 +11,16 @@ use numapool::Topology;
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::{present, process, stat};
+use crate::{arguments, present, process, stat, time};
 use sample::{Sample, View};
 use terminal::{Input, Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A process of yours that uses numapool [default: all of them together]
+    #[arg(value_parser = arguments::pid)]
     pid: Option<u32>,
-    /// Seconds between readings
+    /// Seconds between readings, or a time such as 500ms
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     interval: Duration,
     /// Print one frame and end, as happens without a terminal
@@ -31,9 +32,8 @@ pub struct Args {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().trim_end_matches('s').trim_end().parse().ok();
-    let seconds = seconds.filter(|it| (0.1..=3600.0).contains(it));
-    seconds.map(Duration::from_secs_f64).ok_or("give seconds from 0.1 to 3600")
+    let time = time::parse(text).ok().filter(|it| (0.1..=3600.0).contains(&it.as_secs_f64()));
+    time.ok_or("give a time from 0.1 s to an hour, such as 2 or 500ms")
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {

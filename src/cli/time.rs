@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A bare number is seconds.
-pub(super) fn parse(text: &str) -> Result<Duration, &'static str> {
+pub fn parse(text: &str) -> Result<Duration, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let seconds_each = match &text[number.len()..] {
