@@ -4,7 +4,9 @@
 //! would all see the same room, so each books what it was promised until it has touched it.
 
 use crate::os::cgroup::CgroupMount;
-use crate::os::{ForkLock, Kernel, Lock, MAX_NODES, NodeMask, metadata, nodes, system_failure};
+use crate::os::{
+    Errno, ForkLock, Kernel, Lock, MAX_NODES, NodeMask, metadata, nodes, slab, system_failure,
+};
 use crate::types::{Cause, MIB, NodeId, Refusal};
 
 /// Filling a small node to within 8 MiB got the process killed; 16 MiB did not.
@@ -56,7 +58,7 @@ pub(crate) struct Headroom {
     capacity: usize,
 }
 
-/// Out of line and kept by reference, because the paths would fill a small stack if copied about.
+/// The mount holds 2 KiB of paths, so it is kept in metadata and not copied from stack to stack.
 #[inline(never)]
 fn find_cgroups(
     kernel: &dyn Kernel,
@@ -124,7 +126,8 @@ impl Headroom {
         let needed = bytes + held / OVERHEAD_DIVISOR;
         if let Some(cgroups) = self.cgroups {
             let wanted = needed + booked.total;
-            let reading = cgroups.memory(self.kernel, wanted + LEAST_NODE_RESERVE);
+            let reading =
+                cgroups.memory_for_growth(self.kernel, bytes, wanted + LEAST_NODE_RESERVE);
             if let Some(cgroup) = reading.map_err(system_failure)? {
                 let margin = (cgroup.limit / 16).clamp(2 * MIB, LEAST_NODE_RESERVE);
                 let margin = if self.is_for_emergencies { margin / 2 } else { margin };
@@ -136,19 +139,34 @@ impl Headroom {
                 }
             }
         }
-        let (mut available, mut wanted) = (0usize, needed);
-        for node in self.nodes.iter() {
-            let memory = nodes::memory(self.kernel, NodeId::new(node)).map_err(system_failure)?;
-            available = available.saturating_add(memory.available);
-            wanted += booked.by_node[node as usize];
+        let on_nodes: usize = self.nodes.iter().map(|node| booked.by_node[node as usize]).sum();
+        let wanted = (needed + on_nodes).saturating_add(self.reserve);
+        match self.nodes_have(wanted, bytes).map_err(system_failure)? {
+            true => Ok(()),
+            false => Err(Cause::NodeFull.into()),
         }
-        if wanted > available.saturating_sub(self.reserve) {
-            return Err(Cause::NodeFull.into());
-        }
-        Ok(())
     }
 
-    /// Where its bookings are kept.
+    /// Whether `wanted` bytes are free or can be reclaimed, once the process has grown by `growth`.
+    /// Each kind of room costs more to count than the one before, so it stops at the first that does.
+    fn nodes_have(&self, wanted: usize, growth: usize) -> Result<bool, Errno> {
+        let (mut free, mut available, mut slab) = (0usize, 0usize, 0usize);
+        for node in self.nodes.iter() {
+            let memory = nodes::memory(self.kernel, NodeId::new(node))?;
+            free = free.saturating_add(memory.free);
+            available = available.saturating_add(memory.available);
+            slab = slab.saturating_add(memory.slab);
+        }
+        if wanted <= free || wanted > available.saturating_add(slab) {
+            return Ok(wanted <= free);
+        }
+        let protected =
+            |cgroups: &CgroupMount| cgroups.protected_on(self.kernel, &self.nodes, growth);
+        let wanted = wanted.saturating_add(self.cgroups.map_or(Ok(0), protected)?);
+        Ok(wanted <= available || wanted - available <= slab::freeable_on_node(self.kernel, slab))
+    }
+
+    /// The node under which its bookings are counted: the first, if it has several.
     fn slot(&self) -> usize {
         self.nodes.iter().next().unwrap_or(0) as usize
     }

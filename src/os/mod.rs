@@ -4,8 +4,6 @@ pub(crate) mod at_fork;
 #[allow(unsafe_code)]
 pub(crate) mod c_runtime;
 pub(crate) mod cgroup;
-#[cfg(test)]
-mod cgroup_tests;
 mod descriptor;
 mod errors;
 pub(crate) mod huge;
@@ -22,6 +20,7 @@ pub(crate) mod nodes;
 #[allow(unsafe_code)]
 mod prefetch;
 pub(crate) mod process;
+pub(crate) mod slab;
 #[allow(unsafe_code)]
 mod static_ref;
 #[allow(unsafe_code)]

@@ -13,7 +13,7 @@ use crate::{arguments, present};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The nodes to check, such as 0,2-3 [default: all whose memory may be used]
+    /// The nodes to check, such as 0,2-3 [default: all whose memory may be used, but a GPU's]
     #[arg(long, value_name = "LIST", value_parser = arguments::some_nodes)]
     node: Option<NodeSet>,
     /// How much to hold on each node, such as 512M or 1.5GiB
@@ -88,6 +88,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 fn reason_to_skip(state: &ProcessState, node: &Node) -> Result<Option<&'static str>, Error> {
+    if node.is_device_memory() {
+        return Ok(Some("GPU memory"));
+    }
     match state.pool(node.id()) {
         Ok(pool) if pool.policy() == Policy::FirstTouch && node.allowed_cpus().is_empty() => {
             Ok(Some("no CPU for first touch"))
@@ -129,6 +132,9 @@ fn misplacement(filled: &Filled) -> Option<String> {
 }
 
 fn verdict(findings: &Findings) -> Result<(), Failure> {
+    if let Some(hidden) = findings.limits.iter().find(|limit| limit.name() == "sysfs") {
+        return Err(Failure::new(format_args!("{}; {}", hidden.effect(), hidden.remedy())));
+    }
     match findings.failed.as_slice() {
         [] if findings.filled.is_empty() => Err(Failure::new(
             "this process can place memory on no node; widen its cpuset or CPU mask",

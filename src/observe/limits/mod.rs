@@ -33,6 +33,7 @@ impl ProcessLimit {
         let unbound = try_binding().err().and_then(binding);
         let unsettled = unbound.as_ref().and_then(|_| balancing(kernel));
         let limits = [
+            hidden_nodes(&topology),
             unbound,
             unsettled,
             os::page_nodes(&[0], &mut [0]).err().and_then(page_query),
@@ -40,6 +41,7 @@ impl ProcessLimit {
             cpu_mask(&topology),
             thread::memory_policy().ok().and_then(inherited_policy),
             cgroup(kernel),
+            unmounted_cgroup(kernel),
             soft_limit(Resource::RLIMIT_AS).and_then(address_space),
             overcommit(kernel),
             huge_pages(kernel),
@@ -48,9 +50,9 @@ impl ProcessLimit {
         Ok(limits.into_iter().flatten().collect())
     }
 
-    /// A fixed word for programs to match on: `mbind`, `numa-balancing`, `move-pages`, `cpuset`,
-    /// `cpu-mask`, `numactl`, `cgroup`, `address-space`, `overcommit`, `huge-pages` or `memlock`.
-    /// More may come.
+    /// A fixed word for programs to match on: `sysfs`, `mbind`, `numa-balancing`, `move-pages`,
+    /// `cpuset`, `cpu-mask`, `numactl`, `cgroup`, `cgroup-mount`, `address-space`, `overcommit`,
+    /// `huge-pages` or `memlock`. More may come.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -72,6 +74,15 @@ fn limit(
     remedy: &'static str,
 ) -> Option<ProcessLimit> {
     Some(ProcessLimit { name, effect: effect.into(), remedy })
+}
+
+fn hidden_nodes(topology: &Topology) -> Option<ProcessLimit> {
+    if topology.nodes_are_known() {
+        return None;
+    }
+    let effect = "/sys/devices/system/node is missing or hidden, so the nodes' CPUs are unknown: no \
+                  worker can be pinned, and the global heap leaves placement to the kernel";
+    limit("sysfs", effect, "mount sysfs at /sys, read-only if need be")
 }
 
 /// How a call is unavailable, and the remedy, which is `if_denied` for a system-call filter.
@@ -158,7 +169,22 @@ fn cgroup(kernel: &dyn Kernel) -> Option<ProcessLimit> {
     let memory = CgroupMount::find(kernel).ok()??.memory(kernel, usize::MAX).ok()??;
     let [most, left] = [memory.limit, memory.available].map(ByteSize::new);
     let effect = format!("all nodes share a memory limit of {most}, with {left} left");
-    limit("cgroup", effect, "raise memory.max or memory.limit_in_bytes (in Docker, --memory)")
+    limit(
+        "cgroup",
+        effect,
+        "raise memory.max, memory.high or memory.limit_in_bytes (in Docker, --memory)",
+    )
+}
+
+fn unmounted_cgroup(kernel: &dyn Kernel) -> Option<ProcessLimit> {
+    if CgroupMount::find(kernel).ok()?.is_some() {
+        return None;
+    }
+    // A kernel without cgroups has no such file.
+    kernel.read(c"/proc/self/cgroup", &mut |_| {}).ok()?;
+    let effect = "no memory cgroup is mounted, so a limit there cannot be seen, and the kernel may \
+                  kill where a strict pool would have refused";
+    limit("cgroup-mount", effect, "mount cgroup2 at /sys/fs/cgroup, read-only if need be")
 }
 
 fn soft_limit(resource: Resource) -> Option<ByteSize> {

@@ -109,3 +109,17 @@ fn only_real_root_escapes_the_memlock_limit() {
     kernel.set_file("/proc/self/uid_map", "         0       1000          1\n");
     assert_says(memlock(kernel, lockable), "memlock", "8 MiB", "ulimit -l");
 }
+
+#[test]
+fn hidden_nodes_and_unmounted_cgroups_are_named() {
+    assert_eq!(hidden_nodes(&Topology::read(machine()).unwrap()), None);
+    let kernel = FakeKernel::new(4096);
+    kernel.set_file(STATUS, "Mems_allowed_list:\t0-1\n");
+    assert_says(hidden_nodes(&Topology::read(kernel).unwrap()), "sysfs", "kernel", "mount sysfs");
+
+    assert_eq!(unmounted_cgroup(kernel), None);
+    kernel.set_file("/proc/self/cgroup", "0::/a\n");
+    assert_says(unmounted_cgroup(kernel), "cgroup-mount", "may kill", "mount cgroup2");
+    kernel.set_file("/proc/self/mountinfo", "30 24 0:26 / /cg rw - cgroup2 cgroup2 rw\n");
+    assert_eq!(unmounted_cgroup(kernel), None);
+}

@@ -1,7 +1,7 @@
 //! The layouts of cgroups that hosts and container runtimes produce.
 
-use super::Errno;
-use super::cgroup::CgroupMount;
+use super::CgroupMount;
+use crate::os::{Errno, NodeMask};
 use crate::testing::fake_kernel::FakeKernel;
 
 const V2_MOUNT: &str = "30 24 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n";
@@ -136,4 +136,129 @@ fn no_cgroups_mean_no_limit_but_a_failed_read_does_not() {
             CgroupMount::find(kernel).and_then(|it| it.unwrap().memory(kernel, usize::MAX));
         assert_eq!(memory, Err(Errno::EMFILE), "read {nth}");
     }
+}
+
+/// A v2 cgroup without a limit, that holds `cache` bytes of page cache and `other` bytes besides.
+fn set_protected(kernel: &FakeKernel, directory: &str, min: &str, cache: usize, other: usize) {
+    set_v2(kernel, directory, "max", cache + other);
+    kernel.set_file(&format!("{directory}/memory.min"), format!("{min}\n"));
+    kernel.set_file(&format!("{directory}/memory.stat"), format!("inactive_file {cache}\n"));
+}
+
+/// A full pod of 1000 bytes, of which 600 are page cache, and this process in `/pod/own`.
+fn full_pod(mount: &str) -> &'static FakeKernel {
+    let kernel = process(mount, "0::/pod/own\n");
+    set_protected(kernel, "/cg/pod", "1000", 600, 400);
+    set_v2(kernel, "/cg/pod", "1000", 1000);
+    kernel
+}
+
+#[test]
+fn memory_high_is_a_limit_at_every_level() {
+    let kernel = process(V2_MOUNT, "0::/a/b\n");
+    set_v2(kernel, "/cg/a/b", "max", 100);
+    set_v2(kernel, "/cg/a", "1000", 300);
+    kernel.set_file("/cg/a/b/memory.high", "max\n");
+    kernel.set_file("/cg/a/memory.high", "800\n");
+    assert_eq!(read(kernel), Some((800, 500)));
+    kernel.set_file("/cg/a/b/memory.high", "200\n");
+    assert_eq!(read(kernel), Some((200, 100)));
+}
+
+#[test]
+fn dirty_page_cache_is_not_room() {
+    let kernel = full_pod(V2_MOUNT);
+    kernel.set_file("/cg/pod/memory.stat", "active_file 600\nfile_dirty 100\nfile_writeback 50\n");
+    assert_eq!(read(kernel), Some((1000, 450)));
+}
+
+#[test]
+fn page_cache_within_memory_min_is_not_room() {
+    let kernel = full_pod(V2_MOUNT);
+    assert_eq!(read(kernel), Some((1000, 600)), "a cgroup is not protected from its own limit");
+    for (min, other, room) in [("0", 0, 600), ("200", 0, 400), ("max", 0, 100), ("400", 300, 500)] {
+        set_protected(kernel, "/cg/pod/sibling", min, 500, other);
+        assert_eq!(read(kernel), Some((1000, room)), "memory.min {min}");
+    }
+}
+
+#[test]
+fn protection_deep_in_a_subtree_needs_every_level_to_grant_it() {
+    let recursive = V2_MOUNT.replace("nsdelegate", "memory_recursiveprot");
+    for (mount, upper, lower, room) in [
+        (V2_MOUNT, "500", "300", 300),
+        (V2_MOUNT, "200", "300", 400),
+        (V2_MOUNT, "0", "300", 600),
+        (V2_MOUNT, "500", "0", 600),
+        (&recursive, "500", "0", 100),
+    ] {
+        let kernel = full_pod(mount);
+        set_protected(kernel, "/cg/pod/sibling", upper, 500, 0);
+        set_protected(kernel, "/cg/pod/sibling/inner", lower, 500, 0);
+        assert_eq!(read(kernel), Some((1000, room)), "{upper} over {lower}");
+    }
+}
+
+#[test]
+fn growth_pushes_our_own_cache_out_of_its_protection() {
+    let kernel = full_pod(V2_MOUNT);
+    set_protected(kernel, "/cg/pod/own", "300", 300, 0);
+    set_protected(kernel, "/cg/pod/ow", "300", 300, 0);
+    let mount = CgroupMount::find(kernel).unwrap().unwrap();
+    let room = |growth| mount.memory_for_growth(kernel, growth, 1000).unwrap().unwrap().available;
+    assert_eq!([room(0), room(200), room(900)], [0, 200, 300]);
+}
+
+#[test]
+fn protection_counts_against_the_nodes_that_hold_the_cache() {
+    let kernel = process(V2_MOUNT, "0::/own\n");
+    set_protected(kernel, "/cg/database", "400", 600, 0);
+    kernel
+        .set_file("/cg/database/memory.numa_stat", "anon N0=7 N2=7\ninactive_file N0=100 N2=500\n");
+    let mount = CgroupMount::find(kernel).unwrap().unwrap();
+    let on = |node| mount.protected_on(kernel, &NodeMask::from_iter([node]), 0).unwrap();
+    assert_eq!([on(0), on(1), on(2)], [100, 0, 400]);
+}
+
+#[test]
+fn v1_shows_the_limit_of_a_hidden_parent_and_counts_swap() {
+    let kernel =
+        process("32 24 0:28 /pod/box /v1 rw - cgroup cgroup rw,memory\n", "4:memory:/pod/box\n");
+    set_v1(kernel, "/v1", "9223372036854771712", 100);
+    kernel.set_file("/v1/memory.stat", "hierarchical_memory_limit 1000\n");
+    assert_eq!(read(kernel), Some((1000, 900)));
+    kernel.set_file("/v1/memory.memsw.limit_in_bytes", "1200\n");
+    for (used_with_swap, room) in [("200", 900), ("700", 500)] {
+        kernel.set_file("/v1/memory.memsw.usage_in_bytes", used_with_swap);
+        assert_eq!(read(kernel), Some((1000, room)));
+    }
+}
+
+#[test]
+fn a_cgroup_namespace_finds_itself_under_an_older_mount() {
+    let kernel = process(V2_MOUNT, "0::/pod/box\n");
+    set_v2(kernel, "/cg/pod", "1000", 900);
+    set_v2(kernel, "/cg/pod/box", "500", 0);
+    set_v2(kernel, "/cg/other/box", "1", 0);
+    kernel.set_file("/cg/other/box/cgroup.procs", "0\n");
+    kernel.set_file("/cg/pod/box/cgroup.procs", format!("0\n{}\n", std::process::id()));
+    let found_before = CgroupMount::find(kernel).unwrap().unwrap();
+
+    let enter = |root: &str, own: &str| {
+        kernel.set_file("/proc/self/mountinfo", V2_MOUNT.replace(" / ", &format!(" {root} ")));
+        kernel.set_file("/proc/self/cgroup", format!("0::{own}\n"));
+    };
+    for (root, own) in [("/..", "/box"), ("/../..", "/../box"), ("/../..", "/")] {
+        enter(root, own);
+        assert_eq!(read(kernel), Some((500, 100)), "{own} under {root}");
+    }
+    assert_eq!(found_before.memory(kernel, 0).unwrap().unwrap().available, 100);
+}
+
+#[test]
+fn a_mount_that_is_covered_by_another_is_not_read() {
+    let cover = "40 30 0:26 /a/b /cg rw - cgroup2 cgroup2 rw\n";
+    let kernel = process(&[V2_MOUNT, cover].concat(), "0::/a/b/c\n");
+    set_v2(kernel, "/cg/c", "1000", 0);
+    assert_eq!(read(kernel), Some((1000, 1000)));
 }
