@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let topology = args.xml.as_ref().map_or_else(Topology::detect, Topology::from_xml_file)?;
-    let devices = with_gpu_numbers(topology.devices()?);
+    let devices = with_gpu_numbers(&topology)?;
     if args.json {
         return present::print_json(to_json(&topology, &devices));
     }
@@ -42,10 +42,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
 }
 
 /// Each device, and its `gpu:N` if it has one.
-fn with_gpu_numbers(devices: &[Device]) -> Vec<(&Device, Option<usize>)> {
-    let mut gpus = 0..;
-    let index = |device: &Device| (device.kind() == DeviceKind::Gpu).then(|| gpus.next()).flatten();
-    devices.iter().zip(devices.iter().map(index)).collect()
+fn with_gpu_numbers(topology: &Topology) -> Result<Vec<(&Device, Option<usize>)>, Failure> {
+    Ok(topology.devices()?.iter().map(|device| (device, topology.gpu_number(device))).collect())
 }
 
 fn to_json(topology: &Topology, devices: &[(&Device, Option<usize>)]) -> Value {
@@ -57,6 +55,7 @@ fn to_json(topology: &Topology, devices: &[(&Device, Option<usize>)]) -> Value {
             "memory_bytes": node.memory_bytes(),
             "allowed_cpus": node.allowed_cpus().iter().collect::<Vec<_>>(),
             "memory_allowed": node.memory_allowed(),
+            "device_memory": node.is_device_memory(),
             "last_level_cache_bytes": topology.last_level_cache_bytes(node.id()),
             "distances": topology.nodes().iter().map(distance).collect::<Vec<_>>(),
         })
@@ -71,6 +70,7 @@ fn to_json(topology: &Topology, devices: &[(&Device, Option<usize>)]) -> Value {
         })
     };
     json!({
+        "nodes_known": topology.nodes_are_known(),
         "nodes": topology.nodes().iter().map(node).collect::<Vec<_>>(),
         "devices": devices.iter().map(device).collect::<Vec<_>>(),
     })
@@ -83,7 +83,14 @@ fn summary(topology: &Topology) -> String {
         Some(bytes) => format!("{} of memory", ByteSize::new(bytes)),
         None => "memory of unknown size".to_owned(),
     };
-    format!("{}, {cpus}, {memory}\n", count(nodes.len(), "node"))
+    let nodes = count(nodes.len(), "node");
+    if topology.nodes_are_known() {
+        return format!("{nodes}, {cpus}, {memory}\n");
+    }
+    present::paragraph(&format!(
+        "{nodes} that this process may use, {memory}. Their CPUs and distances are unknown, because \
+         /sys/devices/system/node is missing or hidden; mount sysfs at /sys to see them."
+    ))
 }
 
 fn node_table(topology: &Topology) -> String {
@@ -106,7 +113,10 @@ fn node_table(topology: &Topology) -> String {
             Cell::new(node.id()),
             memory,
             cache.map_or(Cell::new(""), Cell::new),
-            if node.cpus().is_empty() { absent("none") } else { Cell::new(node.cpus()) },
+            match node.cpus() {
+                cpus if !cpus.is_empty() => Cell::new(cpus),
+                _ => absent(if topology.nodes_are_known() { "none" } else { "unknown" }),
+            },
             Cell::styled(notes(topology, node).join("; "), Style::Warning),
         ]);
     }
@@ -117,6 +127,9 @@ fn notes(topology: &Topology, node: &Node) -> Vec<String> {
     let mut notes = Vec::new();
     if let (Some(0), Ok(nearest)) = (node.memory_bytes(), topology.nearest_memory(node.id())) {
         notes.push(format!("uses the memory of node {nearest}"));
+    }
+    if node.is_device_memory() {
+        notes.push("GPU memory, used only when named".to_owned());
     }
     if !node.memory_allowed() {
         notes.push("memory not allowed".to_owned());
@@ -131,7 +144,7 @@ fn notes(topology: &Topology, node: &Node) -> Vec<String> {
 
 fn distances(topology: &Topology) -> Option<String> {
     let ids: Vec<NodeId> = topology.nodes().iter().map(Node::id).collect();
-    if ids.len() == 1 {
+    if ids.len() == 1 || !topology.nodes_are_known() {
         return None;
     }
     if ids.iter().all(|&id| topology.distance(id, id).is_none()) {

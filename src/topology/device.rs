@@ -42,15 +42,16 @@ impl fmt::Display for DeviceKind {
 pub struct Device {
     pub(super) address: PciAddress,
     address_text: String,
+    pub(super) ids: PciIds,
     kind: DeviceKind,
     pub(super) names: Vec<String>,
-    node: Option<NodeId>,
+    pub(super) node: Option<NodeId>,
 }
 
 impl Device {
     pub(super) fn new(address: PciAddress, ids: PciIds, node: Option<NodeId>) -> Self {
         let (address_text, kind) = (address.to_string(), ids.kind(address));
-        Self { address, address_text, kind, names: Vec::new(), node }
+        Self { address, address_text, ids, kind, names: Vec::new(), node }
     }
 
     /// The address as the kernel writes it, such as `0000:3b:00.0`.

@@ -1,6 +1,8 @@
 //! From a device's name, however it is spelt, to its node.
 
+use super::gpu::{Gpu, Numbering};
 use super::pci::PciAddress;
+use super::sysfs::{Entry, unanimous};
 use super::{Device, DeviceKind, Topology, device};
 use crate::types::{CpuSet, Error, ErrorKind, NodeId};
 
@@ -16,11 +18,25 @@ enum Near {
     Chosen(NodeId),
     Node(NodeId),
     Unknown,
+    /// It is one of several GPUs on different nodes. This says why, and what to do.
+    InDoubt(&'static str),
 }
 
 impl Found {
     fn new(key: impl ToString, node: Option<NodeId>) -> Self {
         Self { key: key.to_string(), near: node.map_or(Near::Unknown, Near::Node) }
+    }
+
+    /// It does not matter which GPU `name` means if all that it may mean are on one node.
+    fn gpu(name: &str, gpu: &Gpu<'_>) -> Self {
+        if let [device] = gpu.candidates[..] {
+            return device.into();
+        }
+        let node = unanimous(gpu.candidates.iter().map(|device| device.node()));
+        Self {
+            key: name.to_ascii_lowercase(),
+            near: node.map_or(Near::InDoubt(gpu.doubt), Near::Node),
+        }
     }
 }
 
@@ -48,7 +64,9 @@ impl Topology {
     /// |---|---|
     /// | `node:1` | that node, whether or not it has memory |
     /// | `cpu:12` | a CPU, by the kernel's number |
-    /// | `gpu:0` | a compute GPU, counted in PCI order |
+    /// | `gpu:0` | a compute GPU: as `CUDA_VISIBLE_DEVICES` or a relative has it, or else in PCI order |
+    /// | `cuda:0` | the GPU that CUDA or HIP calls 0 in this process |
+    /// | `GPU-5f3a`, `MIG-...` | a GPU by its UUID, or by a unique start of it |
     /// | `0000:3b:00.0`, `3B:00.0` | a PCI function |
     /// | `eth0`, `mlx5_0`, `nvme0n1`, `/dev/sda2` | a network or block device |
     ///
@@ -58,13 +76,18 @@ impl Topology {
     ///
     /// [`ErrorKind::UnknownNode`] or [`ErrorKind::UnknownDevice`] if the name matches nothing, and
     /// [`ErrorKind::UnknownLocality`] if the machine has several nodes and does not say which one
-    /// the device is near.
+    /// the device is near, or if it cannot be known which GPU is meant.
     pub fn locate(&self, name: &str) -> Result<NodeId, Error> {
         let name = name.trim();
         match self.resolve(name)?.near {
             Near::Chosen(node) => Ok(node),
             Near::Node(node) if self.node(node)?.has_memory() => Ok(node),
             Near::Node(memoryless) => self.nearest_memory(memoryless),
+            Near::InDoubt(doubt) => {
+                let message =
+                    format!("{} could be GPUs on different nodes: {doubt}", Error::quote(name));
+                Err(Error::new(ErrorKind::UnknownLocality, message))
+            }
             Near::Unknown => {
                 let (name, nodes) = (Error::quote(name), self.memory_nodes());
                 let message = format!(
@@ -89,7 +112,8 @@ impl Topology {
                 Ok(Found { key: format!("node:{id}"), near })
             }
             Some(("cpu", cpu)) => self.resolve_cpu(name, cpu),
-            Some(("gpu", index)) => self.resolve_gpu(name, index as usize),
+            Some(("gpu", index)) => resolve_gpu(name, "gpu", index, &self.gpu_numbering()?),
+            Some(("cuda", index)) => resolve_gpu(name, "cuda", index, &self.cuda_numbering()?),
             _ => match self.find_by_address(name)? {
                 Some(device) => Ok(device.into()),
                 None => self.resolve_system_name(name),
@@ -104,15 +128,6 @@ impl Topology {
             unknown_device(name, &format!("the CPUs that are online on a node are {cpus}"))
         })?;
         Ok(Found::new(format_args!("cpu:{cpu}"), Some(node)))
-    }
-
-    fn resolve_gpu(&self, name: &str, index: usize) -> Result<Found, Error> {
-        let gpus = self.devices()?.iter().filter(|device| device.kind() == DeviceKind::Gpu);
-        gpus.clone().nth(index).map(Found::from).ok_or_else(|| match gpus.count() {
-            0 => unknown_device(name, "this machine has no compute GPU"),
-            1 => unknown_device(name, "this machine's only compute GPU is gpu:0"),
-            count => unknown_device(name, &format!("the GPUs are gpu:0 to gpu:{}", count - 1)),
-        })
     }
 
     /// An address without a domain means domain 0, or else the one domain that has it.
@@ -137,26 +152,61 @@ impl Topology {
     }
 
     fn resolve_system_name(&self, name: &str) -> Result<Found, Error> {
+        let unknown = || {
+            let forms = "write node:N, cpu:N, gpu:N, cuda:N, a GPU's UUID, a PCI address, or the name \
+                         of a network or block device, as `numapool topology` lists them";
+            self.require_known_nodes().err().unwrap_or_else(|| unknown_device(name, forms))
+        };
         // Sysfs comes first: it knows the devices that appeared or were renamed since the list
         // was read, and those that span several functions.
-        if let Some(place) = self.sysfs().and_then(|sysfs| sysfs.find(name)) {
-            let key = place.address.map_or(place.name, |address| address.to_string());
-            return Ok(Found::new(key, device::locality(place.node, self.nodes())));
-        }
-        let bare = name.strip_prefix("/dev/").unwrap_or(name);
+        let bare = match self.sysfs().map(|sysfs| sysfs.find(name)) {
+            Some(Entry::Found(place)) => {
+                let key = place.address.map_or(place.name, |address| address.to_string());
+                return Ok(Found::new(key, device::locality(place.node, self.nodes())));
+            }
+            Some(Entry::Named(bare)) => bare,
+            // The older form of a MIG name has slashes.
+            Some(Entry::Unknown) if !name.starts_with('/') => name.to_owned(),
+            Some(Entry::Unknown) => return Err(unknown()),
+            None => name
+                .rsplit('/')
+                .next()
+                .filter(|_| name.starts_with("/dev/"))
+                .unwrap_or(name)
+                .to_owned(),
+        };
         let devices = self.devices()?;
         let named = |name: &str| devices.iter().find(|it| it.names().iter().any(|own| own == name));
         // An export lists whole disks only.
         let by_partition = || {
-            let disk = named(disk_of_partition(bare).filter(|_| !self.is_this_machine())?)?;
+            let disk = named(disk_of_partition(&bare).filter(|_| !self.is_this_machine())?)?;
             (disk.kind() == DeviceKind::Storage).then_some(disk)
         };
-        named(bare).or_else(by_partition).map(Found::from).ok_or_else(|| {
-            let forms = "write node:N, cpu:N, gpu:N, a PCI address, or the name of a network or \
-                         block device, as `numapool topology` lists them";
-            unknown_device(name, forms)
-        })
+        match named(&bare).or_else(by_partition) {
+            Some(device) => Ok(device.into()),
+            None => self.gpu_named(&bare)?.map(|gpu| Found::gpu(&bare, &gpu)).ok_or_else(unknown),
+        }
     }
+}
+
+fn resolve_gpu(
+    name: &str,
+    prefix: &str,
+    index: u32,
+    numbering: &Numbering<'_>,
+) -> Result<Found, Error> {
+    if let Some(gpu) = numbering.gpus.get(index as usize) {
+        return Ok(Found::gpu(&format!("{prefix}:{index}"), gpu));
+    }
+    let explanation = match (numbering.shaped_by, numbering.gpus.len()) {
+        (None, 0) => "this machine has no compute GPU".to_owned(),
+        (None, 1) => format!("this machine's only compute GPU is {prefix}:0"),
+        (None, count) => format!("the GPUs are {prefix}:0 to {prefix}:{}", count - 1),
+        (Some(cause), 0) => format!("{cause} leaves no GPU visible"),
+        (Some(cause), 1) => format!("{cause} leaves only {prefix}:0"),
+        (Some(cause), count) => format!("{cause} leaves {prefix}:0 to {prefix}:{}", count - 1),
+    };
+    Err(unknown_device(name, &explanation))
 }
 
 /// `sda` for `sda2`, and `nvme0n1` for `nvme0n1p2`.

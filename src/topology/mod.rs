@@ -14,6 +14,8 @@
 mod cache;
 mod detect;
 mod device;
+mod gpu;
+mod gpu_drivers;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod live;

@@ -49,9 +49,9 @@ pub(super) struct PciIds {
     pub(super) device: u16,
 }
 
-const AMD: u16 = 0x1002;
-const INTEL: u16 = 0x8086;
-const NVIDIA: u16 = 0x10de;
+pub(super) const AMD: u16 = 0x1002;
+pub(super) const INTEL: u16 = 0x8086;
+pub(super) const NVIDIA: u16 = 0x10de;
 /// What an export holds where the configuration space could not be read.
 const UNREAD_VENDOR: u16 = 0;
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
@@ -9,6 +10,8 @@ use super::pci::{PciAddress, PciIds};
 use super::{Device, Node};
 use crate::types::{ByteSize, CpuSet, Error, ErrorKind, NodeId};
 
+/// NVIDIA's driver keeps its device files out of sysfs.
+const NVIDIA_MAJOR: u32 = 195;
 const MOUNT_POINT: &str = "/sys";
 const NAMED_CLASSES: [&str; 6] = ["net", "block", "nvme", "infiniband", "drm", "accel"];
 /// Deeper than any real stack of volumes or interfaces.
@@ -17,6 +20,17 @@ const MAX_STACK_DEPTH: usize = 8;
 #[derive(Debug)]
 pub(super) struct Sysfs {
     root: PathBuf,
+    /// Reads the process's environment, which says how GPUs are numbered.
+    pub(super) environment: fn(&str) -> Option<String>,
+}
+
+/// What a name or a path turned out to be.
+pub(super) enum Entry {
+    Found(Place),
+    /// Look for this name among the PCI functions' and GPUs' names.
+    Named(String),
+    /// A device file whose number sysfs does not know. Its name may be another device's.
+    Unknown,
 }
 
 /// Where a named device is. Each field is `None` unless all the hardware under it agrees.
@@ -32,7 +46,17 @@ impl Sysfs {
     }
 
     pub(super) fn at(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into() }
+        let environment = |name: &str| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        Self { root: root.into(), environment }
+    }
+
+    pub(super) fn variable(&self, name: &str) -> Option<String> {
+        (self.environment)(name)
+    }
+
+    /// An absolute path, in the file system that this sysfs is mounted in.
+    pub(super) fn beside(&self, path: &str) -> PathBuf {
+        self.root.with_file_name(path.trim_start_matches('/'))
     }
 
     #[cfg(feature = "hwloc")]
@@ -76,24 +100,47 @@ impl Sysfs {
     }
 
     /// Finds a device by its name, or by a path such as `/dev/disk/by-id/...`.
-    pub(super) fn find(&self, text: &str) -> Option<Place> {
-        let name = if text.starts_with("/dev/") {
-            // A container may show a device in sysfs and not in /dev.
-            file_name(&fs::canonicalize(text).unwrap_or_else(|_| text.into())).to_owned()
-        } else {
-            text.to_owned()
-        };
-        if matches!(name.as_str(), "" | "." | "..") || name.contains('/') {
-            return None;
+    pub(super) fn find(&self, text: &str) -> Entry {
+        if !text.starts_with('/') {
+            return self.find_by_name(text);
         }
-        let entries = NAMED_CLASSES.map(|class| self.root.join("class").join(class).join(&name));
-        let dir = entries.iter().find(|entry| entry.is_dir())?.canonicalize().ok()?;
-        let hardware = hardware_under(&dir, 0);
-        Some(Place {
-            name,
-            address: unanimous(hardware.iter().map(|dir| pci_function_of(dir))),
-            node: unanimous(hardware.iter().map(|dir| node_of(dir))),
-        })
+        let path = self.beside(text);
+        match fs::metadata(&path) {
+            Ok(file) if file.file_type().is_block_device() => {
+                self.find_by_number("block", file.rdev())
+            }
+            Ok(file) if file.file_type().is_char_device() => {
+                self.find_by_number("char", file.rdev())
+            }
+            // A container may show a device in sysfs and not in /dev.
+            _ if text.starts_with("/dev/") => self.find_by_name(file_name(&path)),
+            _ => Entry::Unknown,
+        }
+    }
+
+    /// A container can give a device file any name, so only its number tells what it is.
+    pub(super) fn find_by_number(&self, kind: &str, number: u64) -> Entry {
+        let (major, minor) = (libc::major(number), libc::minor(number));
+        if (kind, major) == ("char", NVIDIA_MAJOR) {
+            return Entry::Named(format!("nvidia{minor}"));
+        }
+        let dir = self.root.join(format!("dev/{kind}/{major}:{minor}")).canonicalize();
+        // Terminals and the likes of /dev/null are not devices in our sense.
+        let is_device = |dir: &PathBuf| {
+            kind == "block" || hardware_under(dir, 0).iter().any(|it| pci_function_of(it).is_some())
+        };
+        dir.ok().filter(is_device).map_or(Entry::Unknown, |dir| Entry::Found(place_of(&dir)))
+    }
+
+    fn find_by_name(&self, name: &str) -> Entry {
+        if matches!(name, "" | "." | "..") || name.contains('/') {
+            return Entry::Unknown;
+        }
+        let entries = NAMED_CLASSES.map(|class| self.root.join("class").join(class).join(name));
+        match entries.iter().find(|entry| entry.is_dir()).map(|entry| entry.canonicalize()) {
+            Some(Ok(dir)) => Entry::Found(place_of(&dir)),
+            _ => Entry::Named(name.to_owned()),
+        }
     }
 
     pub(super) fn caches(&self, nodes: &[Node]) -> Vec<Cache> {
@@ -109,19 +156,28 @@ impl Sysfs {
     }
 }
 
-fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn place_of(dir: &Path) -> Place {
+    let hardware = hardware_under(dir, 0);
+    Place {
+        name: file_name(dir).to_owned(),
+        address: unanimous(hardware.iter().map(|dir| pci_function_of(dir))),
+        node: unanimous(hardware.iter().map(|dir| node_of(dir))),
+    }
+}
+
+pub(super) fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-fn file_name(path: &Path) -> &str {
+pub(super) fn file_name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-fn read(dir: &Path, file: &str) -> Option<String> {
+pub(super) fn read(dir: &Path, file: &str) -> Option<String> {
     fs::read_to_string(dir.join(file)).ok().map(|text| text.trim().to_owned())
 }
 
-fn unanimous<T: PartialEq>(mut answers: impl Iterator<Item = Option<T>>) -> Option<T> {
+pub(super) fn unanimous<T: PartialEq>(mut answers: impl Iterator<Item = Option<T>>) -> Option<T> {
     let first = answers.next()?;
     if answers.all(|answer| answer == first) { first } else { None }
 }

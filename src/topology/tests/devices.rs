@@ -1,55 +1,14 @@
-use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
-use super::{assert_error, id, kernel};
-use crate::topology::detect::{Inherited, read_nodes};
-use crate::topology::sysfs::Sysfs;
-use crate::topology::{DeviceKind, Topology};
+use super::tree::Tree;
+use super::{assert_error, id};
+use crate::topology::DeviceKind;
 use crate::types::{ErrorKind, GIB, MIB};
-
-struct Tree(TempDir);
-
-impl Tree {
-    fn dir(&self, path: impl AsRef<Path>, files: &[(&str, &str)]) -> PathBuf {
-        let dir = self.0.path().join(path);
-        fs::create_dir_all(&dir).unwrap();
-        files
-            .iter()
-            .for_each(|(name, text)| fs::write(dir.join(name), format!("{text}\n")).unwrap());
-        dir
-    }
-
-    fn link(&self, from: impl AsRef<Path>, to: &Path) {
-        symlink(to, self.dir(from, &[]).join(to.file_name().unwrap())).unwrap();
-    }
-
-    fn function(&self, address: &str, class: &str, vendor: &str, node: &str) -> PathBuf {
-        let files =
-            [("class", class), ("vendor", vendor), ("device", "0x7400"), ("numa_node", node)];
-        let dir = self.dir(format!("devices/pci/{address}"), &files);
-        self.link("bus/pci/devices", &dir);
-        dir
-    }
-
-    fn named(&self, class: &str, path: impl AsRef<Path>, files: &[(&str, &str)]) -> PathBuf {
-        let dir = self.dir(path, files);
-        self.link(format!("class/{class}"), &dir);
-        dir
-    }
-
-    fn topology(&self, nodes: &[(u32, &str, usize)]) -> Topology {
-        let nodes = read_nodes(kernel(nodes), &Inherited::default()).unwrap();
-        Topology::live(nodes, Sysfs::at(self.0.path()))
-    }
-}
 
 const NODES: [(u32, &str, usize); 3] = [(0, "0-1", GIB), (2, "2-3", GIB), (3, "4", 0)];
 
 fn server() -> Tree {
-    let tree = Tree(TempDir::new().unwrap());
+    let tree = Tree::new();
     tree.function("0000:00:01.0", "0x060400", "0x8086", "0");
     tree.function("0000:00:02.0", "0x030000", "0x8086", "0");
     tree.function("0000:03:00.0", "0x030000", "0x1a03", "0");
@@ -155,7 +114,7 @@ fn names_that_match_nothing_are_unknown_devices() {
 
 #[test]
 fn a_nodes_last_level_caches_are_each_counted_once() {
-    let tree = Tree(TempDir::new().unwrap());
+    let tree = Tree::new();
     for (cpu, sharing) in [("0", "0-1"), ("1", "0-1"), ("2", "2"), ("3", "3")] {
         for (level, size, cpus) in [("2", "512K", cpu), ("3", "32768K", sharing)] {
             let files =
@@ -167,4 +126,19 @@ fn a_nodes_last_level_caches_are_each_counted_once() {
     let sizes = [0, 2, 3].map(|node| topology.last_level_cache_bytes(id(node)));
     assert_eq!(sizes, [Some(32 * MIB), Some(64 * MIB), None]);
     assert!(topology.devices().unwrap().is_empty(), "a machine may have no PCI bus");
+}
+
+#[test]
+fn a_device_file_is_known_by_its_number_and_not_its_name() {
+    let tree = server();
+    let topology = tree.topology(&NODES);
+    // Without privilege no device file can be made, so /dev/null (1:3) plays the renamed one.
+    let dev = tree.dir("../dev", &[]);
+    symlink("/dev/null", dev.join("pmem0")).unwrap();
+    assert_error(topology.locate("/dev/pmem0"), ErrorKind::UnknownDevice, "no device");
+    let render = tree.dir("devices/pci/0001:5e:00.0/drm/renderD129", &[]);
+    symlink(render, tree.dir("dev/char", &[]).join("1:3")).unwrap();
+    assert_eq!(topology.canonical_device_name("/dev/pmem0"), "0001:5e:00.0");
+    assert_eq!(topology.locate("/dev/pmem0").unwrap(), id(0));
+    assert_eq!(topology.locate("pmem0").unwrap(), id(2));
 }

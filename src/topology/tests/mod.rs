@@ -1,7 +1,9 @@
 //! Odd machines, through a fake kernel and a made-up sysfs.
 
 mod devices;
+mod gpus;
 mod nodes;
+mod tree;
 
 use std::fmt::Debug;
 

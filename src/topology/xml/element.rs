@@ -4,10 +4,10 @@ use std::str::FromStr;
 
 use roxmltree::{Document, Node, ParsingOptions};
 
-use super::bitmap::{self, Bitmap};
-use crate::types::Error;
+use crate::os::MAX_CPUS;
+use crate::types::{CpuSet, Error};
 
-/// Real exports nest about 20 deep, and both XML parsers recurse.
+/// Real exports nest about 20 deep, and both the parser and our reader recurse.
 const MAX_DEPTH: usize = 64;
 /// Objects have about 15, and the parser compares each with all the others.
 const MAX_ATTRIBUTES: usize = 64;
@@ -105,19 +105,33 @@ impl<'a> Element<'a> {
     }
 
     /// Zero, which is hwloc's "unknown", if the attribute is absent.
-    pub(super) fn size(self, attribute: &str) -> Result<u64, String> {
-        const MAX_BYTES: u64 = 1 << 53;
+    pub(super) fn size(self, attribute: &str) -> Result<usize, String> {
+        const MAX_BYTES: usize = 1 << 53;
         let size = |text: &str| text.parse().ok().filter(|&bytes| bytes < MAX_BYTES);
         self.get(attribute).map_or(Ok(0), |_| self.read(attribute, size))
     }
 
-    pub(super) fn cpus(self) -> Result<Bitmap, String> {
-        self.read("cpuset", bitmap::parse)
+    pub(super) fn cpus(self) -> Result<CpuSet, String> {
+        self.read("cpuset", parse_bitmap)
     }
 
-    /// A name as the value of an attribute: escaped, and without control characters.
+    /// A name without control characters; empty if the attribute is absent.
     pub(super) fn label(self, attribute: &str) -> String {
-        let text = self.get(attribute).unwrap_or_default().replace(char::is_control, "\u{fffd}");
-        text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+        self.get(attribute).unwrap_or_default().replace(char::is_control, "\u{fffd}")
     }
+}
+
+/// hwloc's notation for sets: 32-bit words in hex, the highest first, where zero may be left out.
+fn parse_bitmap(text: &str) -> Option<CpuSet> {
+    let mut cpus = Vec::new();
+    for (word, base) in text.rsplit(',').map(str::trim).zip((0u32..).step_by(32)) {
+        if base as usize >= MAX_CPUS {
+            return None;
+        }
+        if !word.is_empty() {
+            let word = u32::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16).ok()?;
+            cpus.extend((0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| base + bit));
+        }
+    }
+    Some(cpus.into_iter().collect())
 }

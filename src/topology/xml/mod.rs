@@ -1,15 +1,13 @@
 //! Other machines, from the XML that `lstopo` exports.
 
 #[cfg(feature = "hwloc")]
-mod bitmap;
-#[cfg(feature = "hwloc")]
 mod distances;
 #[cfg(feature = "hwloc")]
 mod element;
 #[cfg(feature = "hwloc")]
 mod file;
 #[cfg(feature = "hwloc")]
-mod screen;
+mod objects;
 
 use std::path::Path;
 
@@ -38,8 +36,7 @@ impl Topology {
 #[cfg(feature = "hwloc")]
 fn load(path: &Path) -> Result<Topology, String> {
     file::read_text(path)
-        .and_then(|text| screen::screened(&text))
-        .and_then(|xml| super::hwloc::from_xml(&xml))
+        .and_then(|text| objects::read(&text))
         .map_err(|cause| format!("{cause}; `lstopo machine.xml` writes the file that is needed"))
 }
 
