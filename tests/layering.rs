@@ -13,9 +13,7 @@ const LAYERS: &str = "types os topology stats budget sub_allocator pool trace st
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
     adapters::c_library::header
-    adapters::c_library::log
     adapters::c_library::malloc
-    adapters::c_library::malloc_extras
     adapters::c_library::operators
     adapters::c_library::summary
     adapters::global::calls
@@ -32,6 +30,7 @@ const MAY_USE_UNSAFE: &str = "
     wrappers::scope
     stack::tracking
     os::c_runtime
+    os::glibc
     os::kernel
     os::linux
     os::lock

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::procfs;
+use crate::os::shared_memory;
 use crate::stats::Counters;
 use crate::stats::segment::{self, BYTES, MAGIC, NAME, ROW};
 use crate::types::{Error, ErrorKind};
@@ -22,21 +23,14 @@ pub(super) fn read(pid: u32) -> Result<Vec<Counters>, Error> {
     }
     let (mut rows, mut bytes) = (Vec::new(), vec![0; BYTES]);
     for (address, inode) in segments {
-        // The log's writer has a table of descriptors of its own, so any thread may lack the file.
-        let outcome = match procfs::live_threads(pid).find_map(|it| open_segment(&it, inode)) {
-            Some(file) => file.read_exact_at(&mut bytes, 0),
-            None => procfs::live_threads(pid)
-                .next()
-                .ok_or(io::ErrorKind::NotFound.into())
-                .and_then(|thread| File::open(thread.join("mem")))
-                .and_then(|memory| memory.read_exact_at(&mut bytes, address)),
-        };
+        let outcome = read_attached(inode, pid, &mut bytes)
+            .or_else(|_| read_through_proc(pid, address, inode, &mut bytes));
         if let Err(error) = outcome {
             // Says so if the process has ended meanwhile.
             read_about_memory(pid, "maps")?;
             let message = format!(
-                "process {pid} has closed the descriptor of its figures, which then only root or \
-                 its parent can read: {error}"
+                "process {pid} has its figures where only root or its parent can read them, as \
+                 in another IPC namespace: {error}"
             );
             return Err(Error::new(ErrorKind::System, message));
         }
@@ -74,13 +68,33 @@ fn why_none(pid: u32, maps: &[u8]) -> &'static str {
         ", though it has loaded libnumapool.so; start it without NUMAPOOL_STAT"
     } else {
         " yet, though it has loaded libnumapool.so: it has allocated nothing through `malloc`, or \
-         `ulimit -f` or a sandbox has refused it a file in memory"
+         NUMAPOOL_SYSCALLS or a sandbox has refused it shared memory"
     }
 }
 
+/// Reads a System V segment, whose id `maps` gives as the inode. Needs no right to trace `pid`.
+fn read_attached(id: u64, pid: u32, bytes: &mut [u8]) -> io::Result<()> {
+    let (id, mut first_row) = (id.try_into().map_err(io::Error::other)?, [0; ROW]);
+    shared_memory::read(id, pid, BYTES, &mut first_row)?;
+    // Reading a page that is not in use would make the kernel allocate it.
+    bytes.fill(0);
+    Ok(shared_memory::read(id, pid, BYTES, &mut bytes[..segment::used_bytes(&first_row)])?)
+}
+
+fn read_through_proc(pid: u32, address: u64, inode: u64, bytes: &mut [u8]) -> io::Result<()> {
+    // The log's writer has a table of descriptors of its own, so any thread may lack the file.
+    if let Some(file) = procfs::live_threads(pid).find_map(|it| open_segment(&it, inode)) {
+        return file.read_exact_at(bytes, 0);
+    }
+    let thread = procfs::live_threads(pid).next().ok_or(io::ErrorKind::NotFound)?;
+    File::open(thread.join("mem"))?.read_exact_at(bytes, address)
+}
+
 fn is_segment(path: &[u8]) -> bool {
+    let key = path.strip_prefix(b"/SYSV").and_then(|rest| str::from_utf8(rest.get(..8)?).ok());
+    let key = key.and_then(|digits| i32::from_str_radix(digits, 16).ok());
     let name = path.strip_prefix(b"/memfd:").and_then(|rest| rest.strip_suffix(b" (deleted)"));
-    name == Some(NAME.to_bytes())
+    key.is_some_and(|key| shared_memory::KEYS.contains(&key)) || name == Some(NAME.to_bytes())
 }
 
 /// The address and inode in a line of `maps`, if it is a segment's.
@@ -91,7 +105,7 @@ fn segment_in(line: &[u8]) -> Option<(u64, u64)> {
     Some((address, fields.rfind(|field| !field.is_empty())?.parse().ok()?))
 }
 
-/// Needs less privilege than reading the process's memory, which Yama denies between siblings.
+/// Version 0.1.0 keeps its memory file open, which Yama lets a sibling open too.
 fn open_segment(thread: &Path, inode: u64) -> Option<File> {
     fs::read_dir(thread.join("fd")).ok()?.flatten().find_map(|entry| {
         fs::read_link(entry.path()).ok().filter(|path| is_segment(path.as_os_str().as_bytes()))?;

@@ -2,11 +2,15 @@
 //!
 //! `fork` runs prepare handlers in reverse order of registration and the others in order. Any of
 //! them may wait for a thread that is inside `malloc`, so the heap's must be registered first: it
-//! is then locked last, and usable first afterwards.
+//! is then locked last, and usable first afterwards. `libnumapool.so` sees every registration and
+//! can make sure of that. A Rust program's come after those of its shared libraries' constructors.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+
+#[cfg(numapool_preload)]
+pub(crate) use glibc_locks::register_others;
 
 use super::c_runtime;
 
@@ -55,6 +59,8 @@ pub(crate) fn install() {
 }
 
 extern "C" fn prepare() {
+    #[cfg(numapool_preload)]
+    glibc_locks::hold();
     if let Some(heap) = HEAP.get() {
         (heap.prepare)();
         PREPARED_THREAD.store(c_runtime::thread_handle(), Relaxed);
@@ -71,6 +77,8 @@ extern "C" fn in_parent() {
     if let Some(heap) = take_prepared() {
         (heap.in_parent)();
     }
+    #[cfg(numapool_preload)]
+    glibc_locks::release(false);
 }
 
 extern "C" fn in_child() {
@@ -80,5 +88,63 @@ extern "C" fn in_child() {
     }
     if let Some(log) = LOG.get() {
         log();
+    }
+    #[cfg(numapool_preload)]
+    glibc_locks::release(true);
+}
+
+/// After the last prepare handler, `fork` takes two locks that glibc holds while it calls `malloc`:
+/// those of its lists of streams and of fork handlers. Both must be ours before the heap is locked.
+#[cfg(numapool_preload)]
+mod glibc_locks {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+    use std::time::Duration;
+
+    use crate::os::{glibc, process};
+
+    /// Stands in for the lock on the list of handlers, which glibc does not export. The Acquire in
+    /// `take_turn` pairs with the Release of whoever had it.
+    static IS_TURN_TAKEN: AtomicBool = AtomicBool::new(false);
+    /// Relaxed: only the thread that holds the list of streams uses it.
+    static HAS_FORK_THE_TURN: AtomicBool = AtomicBool::new(false);
+
+    /// Gives up after about 0.2 s. An older glibc holds its lock throughout the prepare handlers,
+    /// so a thread that has the turn may be waiting for this very fork.
+    fn take_turn() -> bool {
+        (0..1000).any(|_| {
+            let is_free = !IS_TURN_TAKEN.swap(true, Acquire);
+            if !is_free {
+                process::nap(Duration::from_micros(150));
+            }
+            is_free
+        })
+    }
+
+    /// Runs `register`, which adds another library's handlers to glibc's list, after adding ours.
+    pub(crate) fn register_others<T>(register: impl FnOnce() -> T) -> T {
+        super::install();
+        let has_turn = take_turn();
+        let outcome = register();
+        if has_turn {
+            IS_TURN_TAKEN.store(false, Release);
+        }
+        outcome
+    }
+
+    /// Not with one thread, where `fork` takes no lock and may be called from a signal handler. Nor
+    /// after a `dlopen`, when other prepare handlers run after ours and may wait for a stream.
+    pub(super) fn hold() {
+        if glibc::is_hidden_by_us() && !glibc::is_single_threaded() {
+            glibc::hold_streams();
+            HAS_FORK_THE_TURN.store(take_turn(), Relaxed);
+        }
+    }
+
+    pub(super) fn release(is_child: bool) {
+        if HAS_FORK_THE_TURN.swap(false, Relaxed) || is_child {
+            IS_TURN_TAKEN.store(false, Release);
+        }
+        glibc::release_streams(is_child);
     }
 }

@@ -163,5 +163,11 @@ pub(crate) fn at_exit(handler: extern "C" fn()) {
 
 pub(super) fn at_fork(prepare: extern "C" fn(), parent: extern "C" fn(), child: extern "C" fn()) {
     // SAFETY: the handlers are safe functions that take nothing.
-    unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
+    unsafe {
+        #[cfg(not(numapool_preload))]
+        libc::pthread_atfork(Some(prepare), Some(parent), Some(child));
+        // This library is never unloaded, so it need not say whose handlers they are.
+        #[cfg(numapool_preload)]
+        super::glibc::register_at_fork()(Some(prepare), Some(parent), Some(child), ptr::null_mut());
+    }
 }

@@ -1,4 +1,7 @@
-//! A file that the allocator keeps open inside a program that knows nothing of it.
+//! A file that the allocator opens inside a program that knows nothing of it.
+//!
+//! None is meant to stay among the program's descriptors: it is closed at once, or moves to a table
+//! of its own with the log's writer. It stays only where the kernel refuses that.
 
 use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
@@ -46,8 +49,7 @@ impl Descriptor {
         if sys::soft_limit(libc::RLIMIT_FSIZE as c_int).is_some_and(|most| most < bytes as u64) {
             return Err(Errno::EFBIG);
         }
-        let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-        let create = |more| sys::memfd_create(name, flags | more);
+        let create = |flags| sys::memfd_create(name, libc::MFD_CLOEXEC | flags);
         // Kernels before 6.3 do not know the flag, and later ones may insist on it.
         let file = Self::adopt(create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0))?)?;
         file.keep_to_owner()?;
@@ -96,14 +98,6 @@ impl Descriptor {
     pub(crate) fn claim(&self) -> bool {
         let outcome = sys::on_file(self.number, FileCall::Lock(libc::LOCK_EX | libc::LOCK_NB));
         outcome != Err(Errno::EWOULDBLOCK)
-    }
-
-    /// Fixes the size and, from Linux 5.1, lets only existing mappings write.
-    pub(crate) fn seal(&self) {
-        let size = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW;
-        for seals in [size, libc::F_SEAL_FUTURE_WRITE, libc::F_SEAL_SEAL] {
-            let _ = sys::on_file(self.number, FileCall::Seal(seals));
-        }
     }
 
     /// Writes some of `bytes` at `offset`, or at the end of a pipe.

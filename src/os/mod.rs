@@ -6,6 +6,9 @@ pub(crate) mod c_runtime;
 pub(crate) mod cgroup;
 mod descriptor;
 mod errors;
+#[cfg(numapool_preload)]
+#[allow(unsafe_code)]
+pub(crate) mod glibc;
 pub(crate) mod huge;
 #[allow(unsafe_code)]
 mod kernel;
@@ -20,6 +23,7 @@ pub(crate) mod nodes;
 #[allow(unsafe_code)]
 mod prefetch;
 pub(crate) mod process;
+pub(crate) mod shared_memory;
 pub(crate) mod slab;
 #[allow(unsafe_code)]
 mod static_ref;

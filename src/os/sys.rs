@@ -60,13 +60,13 @@ macro_rules! syscall {
         $crate::os::sys::call($number, [$($argument as usize),*])
     };
 }
-pub(super) use syscall;
+pub(crate) use syscall;
 
 /// # Safety
 ///
 /// The arguments must be valid for the call, and its effect on memory must be sound.
 #[inline]
-pub(super) unsafe fn call<const N: usize>(
+pub(crate) unsafe fn call<const N: usize>(
     number: c_long,
     arguments: [usize; N],
 ) -> Result<usize, Errno> {
@@ -266,6 +266,65 @@ pub(crate) fn map_words<const N: usize>() -> Result<&'static [AtomicU64; N], Err
     Ok(unsafe { &*words.as_ptr().cast() })
 }
 
+// System V segments, for `shared_memory`.
+
+/// How many segments the system allows, and how many pages in all.
+pub(super) fn segment_limits() -> Result<(usize, usize), Errno> {
+    let mut limits = [0usize; 9];
+    // SAFETY: the kernel writes a `struct shminfo64`, which is nine words.
+    unsafe { syscall!(libc::SYS_shmctl, 0, libc::IPC_INFO, &raw mut limits) }?;
+    let [_largest, _smallest, segments, _per_process, pages, ..] = limits;
+    Ok((segments, pages))
+}
+
+pub(super) fn get_segment(key: c_int, bytes: usize, flags: c_int) -> Result<c_int, Errno> {
+    // SAFETY: takes no pointers.
+    unsafe { syscall!(libc::SYS_shmget, key, bytes, flags) }.map(|id| id as c_int)
+}
+
+pub(super) fn attach_segment(id: c_int, flags: c_int) -> Result<usize, Errno> {
+    // SAFETY: the kernel picks addresses that nothing uses.
+    unsafe { syscall!(libc::SYS_shmat, id, 0, flags) }
+}
+
+/// It lasts as long as any process has it attached.
+pub(super) fn remove_segment(id: c_int) {
+    // SAFETY: takes no pointers.
+    let _ = unsafe { syscall!(libc::SYS_shmctl, id, libc::IPC_RMID) };
+}
+
+pub(super) fn segment_status(id: c_int) -> Result<libc::shmid_ds, Errno> {
+    // SAFETY: `shmid_ds` is plain integers, and the kernel writes one.
+    unsafe {
+        let mut status: libc::shmid_ds = mem::zeroed();
+        syscall!(libc::SYS_shmctl, id, libc::IPC_STAT, &raw mut status).map(|_| status)
+    }
+}
+
+pub(super) fn set_segment_mode(id: c_int, mode: u16) -> Result<(), Errno> {
+    let mut status = segment_status(id)?;
+    status.shm_perm.mode = mode as _;
+    // SAFETY: the kernel reads one `shmid_ds`.
+    unsafe { syscall!(libc::SYS_shmctl, id, libc::IPC_SET, &raw const status) }.map(drop)
+}
+
+/// Fills `buffer` from the start of a segment, a whole word at a time since its maker is writing.
+pub(super) fn copy_segment(id: c_int, buffer: &mut [u8]) -> Result<(), Errno> {
+    let start = attach_segment(id, libc::SHM_RDONLY)?;
+    // Asked only now, when the id can no longer pass to another segment.
+    let size = segment_status(id).map(|status| status.shm_segsz.next_multiple_of(8));
+    let fits = size.is_ok_and(|size| buffer.len() <= size);
+    // SAFETY: the words are mapped and aligned, and nothing leads to the mapping afterwards.
+    unsafe {
+        let words = buffer.as_chunks_mut().0.iter_mut().filter(|_| fits);
+        for (index, word) in words.enumerate() {
+            *word = (start as *const u64).add(index).read_volatile().to_ne_bytes();
+        }
+        syscall!(libc::SYS_shmdt, start)?;
+    }
+    if fits { Ok(()) } else { Err(Errno::EINVAL) }
+}
+
 // Files. `Descriptor` answers for which numbers are ours.
 
 /// Passes a file's contents to `sink`. This serves [`is_minimal`], so the caller must check that.
@@ -327,7 +386,6 @@ pub(super) enum FileCall {
     SetMode(u32),
     SetLen(u64),
     Lock(c_int),
-    Seal(c_int),
 }
 
 pub(super) fn on_file(file: c_int, what: FileCall) -> Result<usize, Errno> {
@@ -339,7 +397,6 @@ pub(super) fn on_file(file: c_int, what: FileCall) -> Result<usize, Errno> {
             FileCall::SetFlags(flags) => syscall!(libc::SYS_fcntl, file, libc::F_SETFL, flags),
             FileCall::SetMode(mode) => syscall!(libc::SYS_fchmod, file, mode),
             FileCall::SetLen(bytes) => syscall!(libc::SYS_ftruncate, file, bytes),
-            FileCall::Seal(seals) => syscall!(libc::SYS_fcntl, file, libc::F_ADD_SEALS, seals),
             FileCall::Lock(how) => syscall!(libc::SYS_flock, file, how),
         }
     }

@@ -1,25 +1,27 @@
-//! The segment: every pool's counters in one nameless file, which other processes read through
-//! `/proc/PID/fd`. It is sealed, so they can neither change nor shrink it, and it goes with the
-//! process.
+//! The segment: every pool's counters in shared memory, which other processes read without the
+//! program taking part. It needs no file descriptor, and it goes with the process.
 //!
-//! The first row holds [`MAGIC`], and each further row one [`Counters`].
+//! The first row holds [`MAGIC`] and the number of bytes in use, and each further row one
+//! [`Counters`].
 
-use std::ffi::{CStr, c_void};
-use std::ptr;
+use std::ffi::CStr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Counters;
-use crate::os::{Descriptor, Errno, ForkLock, Kernel, Linux, Lock, process};
+use crate::os::sys::syscall;
+use crate::os::{Access, Advice, Errno, Extent, ForkLock, Kernel, Linux, Lock};
+use crate::os::{process, shared_memory};
 use crate::types::KIB;
 
+/// Of the memory file that stands in for a System V segment.
 pub(crate) const NAME: &CStr = c"numapool-stats";
 /// Ends in the layout's version.
 pub(crate) const MAGIC: [u8; 16] = *b"numapool stats 1";
 pub(crate) const BYTES: usize = 256 * KIB;
 pub(crate) const ROW: usize = 256;
 const _: () = assert!(size_of::<Counters>() == ROW);
-const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const WORD: usize = size_of::<u64>();
 
 enum State {
     Unmade,
@@ -28,11 +30,10 @@ enum State {
 }
 
 struct Segment {
-    start: usize,
+    memory: Extent,
     used: usize,
-    file: Descriptor,
     /// During a fork, a private mapping with the figures that the child starts from.
-    copy: Option<usize>,
+    copy: Option<Extent>,
 }
 
 static STATE: Lock<State> = Lock::new(State::Unmade);
@@ -45,24 +46,21 @@ pub(crate) fn fork_lock() -> &'static dyn ForkLock {
 pub(crate) fn new_row() -> Option<&'static Counters> {
     let mut state = STATE.lock();
     if let State::Unmade = *state {
-        // SAFETY: the kernel chooses the address.
-        let segment = is_wanted().then(|| unsafe { Segment::map(&MAGIC, None) }).flatten();
-        *state = segment.map_or(State::Absent, State::Shared);
+        *state = Segment::new().map_or(State::Absent, State::Shared);
     }
     let State::Shared(segment @ Segment { used: ..BYTES, copy: None, .. }) = &mut *state else {
         return None;
     };
-    let row = segment.start + segment.used;
-    let page = at(row - row % Linux.page_size());
-    // Under strict overcommit, a plain first touch of a shared page could raise SIGBUS.
-    // SAFETY: the page is the segment's, and its contents stay.
-    let outcome = unsafe { libc::madvise(page, 1, libc::MADV_POPULATE_WRITE) };
-    if matches!(Errno::result(outcome), Err(Errno::EFAULT | Errno::ENOMEM)) {
-        return None;
-    }
-    segment.used += ROW;
+    let row = segment.used;
+    segment.grow_to(row + ROW)?;
     // SAFETY: `Counters` is only atomic integers, the row is aligned, and it is never unmapped.
-    Some(unsafe { &*at(row).cast() })
+    Some(unsafe { &*segment.memory.as_ptr().add(row).cast() })
+}
+
+/// How many bytes of a segment are in use, by its first row.
+pub(crate) fn used_bytes(first_row: &[u8; ROW]) -> usize {
+    let used = u64::from_ne_bytes(first_row.as_chunks().0[MAGIC.len() / WORD]);
+    used.min(BYTES as u64) as usize
 }
 
 /// The counters in a row that was read from another process's segment.
@@ -71,58 +69,61 @@ pub(crate) fn counters_in(row: &[u8; ROW]) -> Counters {
     unsafe { row.as_ptr().cast::<Counters>().read_unaligned() }
 }
 
-fn is_wanted() -> bool {
-    let mut is_wanted = true;
-    process::for_each_variable(&mut |entry| {
-        if let Some(value) = entry.strip_prefix(b"NUMAPOOL_STAT=") {
-            let value = str::from_utf8(value).unwrap_or("").trim().trim_matches(['"', '\'']);
-            is_wanted =
-                !["off", "0", "false", "no"].iter().any(|no| value.eq_ignore_ascii_case(no));
-        }
-    });
-    is_wanted
-}
-
-fn at(address: usize) -> *mut c_void {
-    ptr::with_exposed_provenance_mut(address)
-}
-
 impl Segment {
-    /// A new file that starts with `contents`.
-    ///
-    /// # Safety
-    ///
-    /// `over` must be the start of a segment that no other thread is using.
-    unsafe fn map(contents: &[u8], over: Option<usize>) -> Option<Self> {
-        let file = Descriptor::in_memory(NAME, BYTES).ok()?;
-        file.write_at(contents, 0).ok().filter(|&written| written == contents.len())?;
-        let flags = libc::MAP_SHARED | over.map_or(0, |_| libc::MAP_FIXED);
-        // SAFETY: a new mapping, or one that the caller lets be replaced.
-        let start = unsafe {
-            libc::mmap(at(over.unwrap_or(0)), BYTES, READ_WRITE, flags, file.number(), 0)
-        };
-        (start != libc::MAP_FAILED).then_some(())?;
-        file.seal();
-        let used = contents.len().next_multiple_of(ROW);
-        Some(Self { start: start.expose_provenance(), used, file, copy: None })
+    fn new() -> Option<Self> {
+        if process::is_variable_one_of("NUMAPOOL_STAT", &["off", "0", "false", "no"]) {
+            return None;
+        }
+        let segment = Self::map(ROW)?;
+        for (word, bytes) in segment.words().iter().zip(MAGIC.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        Some(segment)
+    }
+
+    fn map(used: usize) -> Option<Self> {
+        let memory = shared_memory::map(NAME, BYTES).ok()?;
+        let mut segment = Self { memory, used: 0, copy: None };
+        if segment.grow_to(used).is_none() {
+            // SAFETY: it was mapped above, and nothing else leads to it.
+            let _ = unsafe { Linux.unmap(memory) };
+            return None;
+        }
+        Some(segment)
+    }
+
+    fn grow_to(&mut self, used: usize) -> Option<()> {
+        let pages = Extent { len: used.next_multiple_of(Linux.page_size()), ..self.memory };
+        // Under strict overcommit, a plain first touch of a shared page could raise SIGBUS.
+        // SAFETY: the pages are the segment's, and their contents stay.
+        if let Err(Errno::EFAULT | Errno::ENOMEM) = unsafe { Linux.advise(pages, Advice::Populate) }
+        {
+            return None;
+        }
+        self.used = used;
+        self.words()[MAGIC.len() / WORD].store(used as u64, Relaxed);
+        Some(())
+    }
+
+    fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the part in use is mapped and aligned, and is only ever used atomically.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.used / WORD) }
+    }
+
+    fn copy_to(&self, other: &Self) {
+        for (from, to) in self.words().iter().zip(other.words()) {
+            to.store(from.load(Relaxed), Relaxed);
+        }
     }
 }
 
 /// Notes the figures before a fork, because the parent goes on changing them afterwards.
 pub(crate) fn before_fork() {
-    let State::Shared(segment) = &mut *STATE.lock() else { return };
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: a new mapping.
-    let copy = unsafe { libc::mmap(ptr::null_mut(), BYTES, READ_WRITE, flags, -1, 0) };
-    if copy != libc::MAP_FAILED {
-        for offset in (0..segment.used).step_by(size_of::<u64>()) {
-            // SAFETY: both words are mapped and aligned, and the segment's is only used atomically.
-            unsafe {
-                let word = AtomicU64::from_ptr(at(segment.start + offset).cast()).load(Relaxed);
-                copy.byte_add(offset).cast::<u64>().write(word);
-            }
-        }
-        segment.copy = Some(copy.expose_provenance());
+    if let State::Shared(segment) = &mut *STATE.lock()
+        && let Ok(memory) = Linux.map(BYTES, Access::ReadWrite)
+    {
+        segment.copy_to(&Segment { memory, used: segment.used, copy: None });
+        segment.copy = Some(memory);
     }
 }
 
@@ -131,7 +132,7 @@ pub(crate) fn after_fork() {
         && let Some(copy) = segment.copy.take()
     {
         // SAFETY: `before_fork` mapped it, and nothing else leads to it.
-        unsafe { libc::munmap(at(copy), BYTES) };
+        let _ = unsafe { Linux.unmap(copy) };
     }
 }
 
@@ -142,26 +143,28 @@ pub(crate) fn after_fork() {
 /// The caller must be the process's only thread.
 pub(crate) unsafe fn in_child() {
     let mut state = STATE.lock();
-    let State::Shared(Segment { start, used, file, copy }) =
+    // Without a copy, for lack of memory, the child counts on the parent's segment.
+    let State::Shared(Segment { memory, used, copy: Some(copy) }) =
         std::mem::replace(&mut *state, State::Absent)
     else {
         return;
     };
-    drop(file);
-    // Without a copy, for lack of memory, the child counts on the parent's segment.
-    let Some(copy) = copy else { return };
-    // SAFETY: the copy is this function's alone, and whatever replaces the segment holds the same
-    // rows, so references to them stay valid.
-    unsafe {
-        match Segment::map(std::slice::from_raw_parts(at(copy).cast(), used), Some(start)) {
-            Some(segment) => {
-                *state = State::Shared(segment);
-                libc::munmap(at(copy), BYTES);
-            }
-            None => {
-                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-                libc::mremap(at(copy), BYTES, BYTES, flags, at(start));
-            }
-        }
+    let take_place = |new: Extent| {
+        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        // SAFETY: the new mapping holds the same rows, so references to them stay valid.
+        unsafe { syscall!(libc::SYS_mremap, new.start, BYTES, BYTES, flags, memory.start) }.is_ok()
+    };
+    let own = Segment::map(used);
+    own.iter().for_each(|own| Segment { memory: copy, used, copy: None }.copy_to(own));
+    let spare = if own.as_ref().is_some_and(|own| take_place(own.memory)) {
+        *state = State::Shared(Segment { memory, used, copy: None });
+        Some(copy)
+    } else {
+        take_place(copy);
+        own.map(|own| own.memory)
+    };
+    if let Some(spare) = spare {
+        // SAFETY: this mapping was not moved, and nothing else leads to it.
+        let _ = unsafe { Linux.unmap(spare) };
     }
 }

@@ -148,7 +148,8 @@ fn the_library_needs_only_libc_and_exports_only_its_interface() {
     assert_eq!(operators.len(), 20);
     let expected = "malloc free calloc realloc reallocarray aligned_alloc memalign posix_memalign \
         valloc pvalloc malloc_usable_size free_sized free_aligned_sized cfree malloc_trim mallopt \
-        mallinfo mallinfo2 malloc_stats __libc_malloc __libc_free __libc_calloc __libc_realloc \
+        mallinfo mallinfo2 malloc_stats malloc_info __register_atfork \
+        __libc_malloc __libc_free __libc_calloc __libc_realloc \
         __libc_memalign __libc_valloc __libc_pvalloc numapool_alloc_on_node numapool_free \
         numapool_node_of numapool_pin numapool_get_watermarks";
     assert_eq!(plain, expected.split_whitespace().collect());

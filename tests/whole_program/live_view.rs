@@ -1,10 +1,8 @@
 //! `stat`, `top` and `where` on a preloaded program, and a real Prometheus scraping it.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -95,30 +93,35 @@ fn a_forked_childs_figures_are_its_own() {
     observed.finish();
 }
 
-fn boards(pid: u32) -> Vec<PathBuf> {
-    let paths = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|it| it.unwrap().path());
-    let is_board = |target: PathBuf| target.to_string_lossy().starts_with("/memfd:numapool-stats");
-    paths.filter(|path| fs::read_link(path).is_ok_and(is_board)).collect()
+/// The ids of the System V segments that a process has attached.
+fn boards(pid: u32) -> Vec<String> {
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let lines = maps.lines().filter(|line| line.contains("/SYSV"));
+    lines.map(|line| line.split_whitespace().nth(4).unwrap().to_owned()).collect()
+}
+
+/// The key and the mode of a System V segment, while it exists.
+fn key_and_mode(id: &str) -> Option<[String; 2]> {
+    let table = fs::read_to_string("/proc/sysvipc/shm").unwrap();
+    let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    rows.find(|row| row[1] == id).map(|row| [row[0].to_owned(), row[2].to_owned()])
 }
 
 #[test]
-fn a_reader_cannot_change_the_figures_and_they_have_no_name_to_leave_behind() {
+fn the_figures_are_read_only_and_go_with_a_process_that_is_killed() {
     let scratch = Scratch::new();
     let observed = Observed::start(&scratch, |it| it);
     let [board] = &boards(observed.pid)[..] else { panic!("not one board") };
-    let metadata = fs::metadata(board).unwrap();
-    assert_eq!(metadata.permissions().mode() & 0o777, 0o600);
-    assert_eq!(std::os::unix::fs::MetadataExt::nlink(&metadata), 0);
-    let mut file = OpenOptions::new().write(true).open(board).unwrap();
-    assert!(file.set_len(0).is_err() && file.write_all(b"x").is_err());
-    observed.finish();
+    // No key, and the mode's leading 1 says that it is removed when its last user goes.
+    assert_eq!(key_and_mode(board).unwrap(), ["0", "1400"]);
+    drop(observed);
+    eventually(|| key_and_mode(board).map_or(Ok(()), |row| Err(format!("{row:?}"))));
 }
 
 #[test]
-fn a_program_that_has_closed_the_descriptor_is_read_by_its_parent() {
+fn a_program_that_has_taken_over_every_descriptor_is_still_read() {
     let scratch = Scratch::new();
     let observed = Observed::start(&scratch, |it| it.args(["reuse", "own"]));
-    assert_eq!(boards(observed.pid), [] as [PathBuf; 0]);
     let snapshot = numapool::Snapshot::of_process(observed.pid).unwrap();
     let peak: usize = snapshot.pools().iter().map(|pool| pool.stats().peak_bytes()).sum();
     assert!((peak as u64).abs_diff(14 * MIB) <= BOUND, "{peak}");

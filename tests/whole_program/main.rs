@@ -5,6 +5,7 @@ mod c_library;
 mod child;
 #[allow(unsafe_code)]
 mod global_alloc;
+mod host;
 mod live_view;
 mod memory_log;
 mod real_programs;

@@ -1,20 +1,38 @@
-//! glibc's `malloc` family.
+//! glibc's `malloc` family, and what this library does as it is loaded.
 //!
 //! A call that fails sets `errno`, and every other call leaves it alone. The fast paths make no
 //! system call, so only the slow paths save it.
 
 use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::{fmt, ptr};
 
+use super::malloc_extras::{self as extras, HeapInfo};
 use super::summary;
 use crate::adapters::global::calls;
 use crate::adapters::global::pools::Stack;
-use crate::os::{Errno, Kernel, Linux};
+use crate::os::glibc::{self, ForkHandler};
+use crate::os::{Errno, Kernel, Linux, at_fork, sys};
 use crate::pool::{self, LiveBlock, MIN_ALIGN};
+use crate::trace;
 use crate::types::Policy;
 
 /// Unless `NUMAPOOL_POLICY` says otherwise.
 pub(super) const POLICY: Policy = Policy::Preferred;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    keeping_errno(|| {
+        // Read now, since the program may clear its environment before it confines itself.
+        sys::is_minimal();
+        // A plugin that is loaded with `RTLD_DEEPBIND` registers its handlers without passing us.
+        at_fork::install();
+        // The log needs a thread, which libc cannot start any earlier.
+        trace::start_from_environment();
+    });
+}
 
 #[inline(always)]
 pub(super) fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
@@ -55,6 +73,14 @@ pub(super) extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_vo
     obtain(|| calls::allocate_slowly(size, align, POLICY))
 }
 
+/// glibc's heap, if `block` may be one of its blocks and is none of ours. Any other stranger goes
+/// on to our own checks, which abort.
+#[inline(always)]
+fn foreign_heap(block: *mut c_void) -> Option<glibc::Heap> {
+    let is_foreign = !cfg!(feature = "hardened") && pool::owner(block.addr()).is_none();
+    if is_foreign { glibc::heap_in_use() } else { None }
+}
+
 /// # Safety
 ///
 /// `block` must be null or a live block, which the caller gives up.
@@ -64,7 +90,12 @@ pub(super) unsafe fn release(block: *mut c_void) {
     unsafe extern "C" fn release_slowly(block: *mut c_void) {
         if !block.is_null() {
             // SAFETY: the fast path declined the block, so it is still live.
-            keeping_errno(|| unsafe { calls::free_slowly(block.cast()) });
+            keeping_errno(|| unsafe {
+                match foreign_heap(block) {
+                    Some(heap) => (heap.free)(block),
+                    None => calls::free_slowly(block.cast()),
+                }
+            });
         }
     }
     // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
@@ -75,19 +106,8 @@ pub(super) unsafe fn release(block: *mut c_void) {
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn malloc(size: usize) -> *mut c_void {
-    allocate(size, MIN_ALIGN)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn free(block: *mut c_void) {
-    // SAFETY: C asks the same of the caller.
-    unsafe { release(block) }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+#[inline(always)]
+fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
     #[inline(never)]
     extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
         obtain(|| calls::allocate_zeroed(POLICY, bytes, MIN_ALIGN))
@@ -99,8 +119,23 @@ extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+/// # Safety
+///
+/// `block` must be null or a live block, which the caller gives up unless this fails.
+#[inline(always)]
+unsafe fn reallocate(block: *mut c_void, size: usize) -> *mut c_void {
+    // All of the block is kept, as `malloc_usable_size` lets callers fill it.
+    const USED: usize = usize::MAX;
+    #[inline(never)]
+    unsafe extern "C" fn reallocate_slowly(block: *mut c_void, size: usize) -> *mut c_void {
+        // SAFETY: the fast path declined the block, so it is still live.
+        unsafe {
+            match foreign_heap(block) {
+                Some(heap) => (heap.realloc)(block, size),
+                None => obtain(|| calls::reallocate(block.cast(), USED, size, MIN_ALIGN)),
+            }
+        }
+    }
     if block.is_null() {
         return allocate(size, MIN_ALIGN);
     }
@@ -109,13 +144,11 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
         unsafe { release(block) };
         return ptr::null_mut();
     }
-    // All of the block is kept, as `malloc_usable_size` lets callers fill it.
-    let (old, used) = (block.cast(), usize::MAX);
     // SAFETY: the block is live, and at most one of the two calls takes it.
     unsafe {
-        match calls::reallocate_cached(old, used, size, MIN_ALIGN, || release(block)) {
+        match calls::reallocate_cached(block.cast(), USED, size, MIN_ALIGN, || release(block)) {
             Some(resized) => resized.cast(),
-            None => obtain(|| calls::reallocate(old, used, size, MIN_ALIGN)),
+            None => reallocate_slowly(block, size),
         }
     }
 }
@@ -123,7 +156,7 @@ unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn reallocarray(block: *mut c_void, count: usize, size: usize) -> *mut c_void {
     // SAFETY: the caller's promise is passed on.
-    count.checked_mul(size).map_or_else(|| fail(Errno::ENOMEM), |n| unsafe { realloc(block, n) })
+    count.checked_mul(size).map_or_else(|| fail(Errno::ENOMEM), |n| unsafe { reallocate(block, n) })
 }
 
 #[unsafe(no_mangle)]
@@ -132,8 +165,8 @@ extern "C" fn aligned_alloc(align: usize, size: usize) -> *mut c_void {
 }
 
 /// Rounds an odd alignment up, as glibc does.
-#[unsafe(no_mangle)]
-extern "C" fn memalign(align: usize, size: usize) -> *mut c_void {
+#[inline(always)]
+fn allocate_aligned(align: usize, size: usize) -> *mut c_void {
     align.checked_next_power_of_two().map_or_else(|| fail(Errno::EINVAL), |to| allocate(size, to))
 }
 
@@ -154,43 +187,90 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, align: usize, size: u
     0
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn valloc(size: usize) -> *mut c_void {
-    allocate(size, Linux.page_size())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn pvalloc(size: usize) -> *mut c_void {
+fn allocate_pages(size: usize) -> *mut c_void {
     let whole_pages = size.max(1).checked_next_multiple_of(Linux.page_size());
-    whole_pages.map_or_else(|| fail(Errno::ENOMEM), |bytes| valloc(bytes))
+    whole_pages.map_or_else(|| fail(Errno::ENOMEM), |bytes| allocate(bytes, Linux.page_size()))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
-    // SAFETY: the caller holds the block, and it is neither freed nor resized here.
-    if block.is_null() { 0 } else { unsafe { LiveBlock::at(block.addr()) }.size() }
+    #[inline(never)]
+    unsafe extern "C" fn measure_slowly(block: *mut c_void) -> usize {
+        if block.is_null() {
+            return 0;
+        }
+        // SAFETY: the caller holds the block, and it is neither freed nor resized here.
+        unsafe {
+            match foreign_heap(block) {
+                Some(heap) => (heap.usable_size)(block),
+                None => LiveBlock::at(block.addr()).size(),
+            }
+        }
+    }
+    // SAFETY: C asks the same of the caller.
+    pool::small_size(block.addr()).unwrap_or_else(|| unsafe { measure_slowly(block) })
 }
 
-macro_rules! aliases {
-    ($($alias:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)? = $call:expr;)*) => {$(
+/// Returns the error's number for unknown options and ignores a failed write, as glibc does.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) -> c_int {
+    struct Stream(*mut libc::FILE);
+    impl fmt::Write for Stream {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            // SAFETY: the caller of `malloc_info` passes an open stream, and the text is only read.
+            unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), self.0) };
+            Ok(())
+        }
+    }
+    if options != 0 {
+        return libc::EINVAL;
+    }
+    let _ = extras::write_xml(&mut Stream(stream));
+    0
+}
+
+/// What `pthread_atfork` calls. Other libraries' constructors run before ours, so this is the only
+/// way to register the heap's handlers ahead of theirs.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __register_atfork(
+    prepare: ForkHandler,
+    in_parent: ForkHandler,
+    in_child: ForkHandler,
+    library: *mut c_void,
+) -> c_int {
+    let register = glibc::next_register_at_fork();
+    // SAFETY: the caller's arguments are passed on.
+    at_fork::register_others(|| unsafe { register(prepare, in_parent, in_child, library) })
+}
+
+/// No export calls another by its name. That name may lead to another preload's wrapper, which
+/// would reach for the real function by its `__libc_` name and so come back here for ever.
+macro_rules! export {
+    ($([$($name:ident),+] $arguments:tt -> $result:ty = $call:expr;)*) => {$($(
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
-        unsafe extern "C" fn $alias($($argument: $kind),*) $(-> $result)? {
-            // SAFETY: an alias asks of its caller all that its original does.
+        unsafe extern "C" fn $name $arguments -> $result {
+            // SAFETY: C asks of the caller all that the function called here does.
             unsafe { $call }
         }
-    )*};
+    )+)*};
 }
 
-aliases! {
-    free_sized(block: *mut c_void, _size: usize) = release(block);
-    free_aligned_sized(block: *mut c_void, _align: usize, _size: usize) = release(block);
-    cfree(block: *mut c_void) = release(block);
-    __libc_free(block: *mut c_void) = release(block);
-    __libc_malloc(size: usize) -> *mut c_void = malloc(size);
-    __libc_calloc(count: usize, size: usize) -> *mut c_void = calloc(count, size);
-    __libc_realloc(block: *mut c_void, size: usize) -> *mut c_void = realloc(block, size);
-    __libc_memalign(align: usize, size: usize) -> *mut c_void = memalign(align, size);
-    __libc_valloc(size: usize) -> *mut c_void = valloc(size);
-    __libc_pvalloc(size: usize) -> *mut c_void = pvalloc(size);
+export! {
+    [malloc, __libc_malloc](size: usize) -> *mut c_void = allocate(size, MIN_ALIGN);
+    [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void =
+        allocate_zeroed(count, size);
+    [realloc, __libc_realloc](block: *mut c_void, size: usize) -> *mut c_void =
+        reallocate(block, size);
+    [memalign, __libc_memalign](to: usize, size: usize) -> *mut c_void = allocate_aligned(to, size);
+    [valloc, __libc_valloc](size: usize) -> *mut c_void = allocate(size, Linux.page_size());
+    [pvalloc, __libc_pvalloc](size: usize) -> *mut c_void = allocate_pages(size);
+    [free, cfree, __libc_free](block: *mut c_void) -> () = release(block);
+    [free_sized](block: *mut c_void, _size: usize) -> () = release(block);
+    [free_aligned_sized](block: *mut c_void, _align: usize, _size: usize) -> () = release(block);
+    [malloc_trim](_pad: usize) -> c_int = extras::trim();
+    [mallopt](parameter: c_int, value: c_int) -> c_int = extras::set_option(parameter, value);
+    [mallinfo]() -> HeapInfo<c_int> = extras::heap_info(|n| n.try_into().unwrap_or(c_int::MAX));
+    [mallinfo2]() -> HeapInfo<usize> = extras::heap_info(|bytes| bytes);
+    [malloc_stats]() -> () = extras::print_stats();
 }

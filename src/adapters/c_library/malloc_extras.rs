@@ -1,32 +1,58 @@
 //! glibc's calls for tuning and inspecting the heap, which would otherwise act on its unused one.
+//! `malloc` exports them.
 
 use std::ffi::c_int;
+use std::fmt::{self, Write};
 
 use super::malloc::keeping_errno;
 use crate::adapters::global::pools;
 use crate::os::process;
 use crate::stack::Stats;
 
-fn live_and_held() -> (usize, usize) {
-    let all = pools::placed().chain(pools::existing_unplaced()).map(Stats::read);
-    all.fold((0, 0), |(live, held), pool| (live + pool.live_bytes(), held + pool.held_bytes()))
+fn each_pools_stats() -> impl Iterator<Item = Stats> {
+    pools::placed().chain(pools::existing_unplaced()).map(Stats::read)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn malloc_trim(_pad: usize) -> c_int {
+/// What glibc's reports have a place for, in bytes.
+#[derive(Clone, Copy, Default)]
+struct Figures {
+    live: usize,
+    held: usize,
+    held_peak: usize,
+}
+
+impl Figures {
+    fn of(stats: Stats) -> Self {
+        let (live, held) = (stats.live_bytes(), stats.held_bytes());
+        Self { live, held, held_peak: stats.held_peak_bytes() }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            live: self.live + other.live,
+            held: self.held + other.held,
+            held_peak: self.held_peak + other.held_peak,
+        }
+    }
+
+    fn idle(self) -> usize {
+        self.held.saturating_sub(self.live)
+    }
+}
+
+pub(super) fn trim() -> c_int {
     (keeping_errno(pools::trim) > 0).into()
 }
 
 /// glibc's parameters have no counterpart here. Success, because some programs insist on it.
-#[unsafe(no_mangle)]
-extern "C" fn mallopt(_parameter: c_int, _value: c_int) -> c_int {
+pub(super) fn set_option(_parameter: c_int, _value: c_int) -> c_int {
     1
 }
 
 /// `struct mallinfo` and `struct mallinfo2`, which differ only in the width of their fields.
 #[derive(Default)]
 #[repr(C)]
-struct HeapInfo<N> {
+pub(super) struct HeapInfo<N> {
     arena: N,
     not_kept: [N; 6],
     uordblks: N,
@@ -34,25 +60,16 @@ struct HeapInfo<N> {
     keepcost: N,
 }
 
-fn heap_info<N: Default>(narrow: fn(usize) -> N) -> HeapInfo<N> {
-    let (live, held) = keeping_errno(live_and_held);
-    let (arena, uordblks, fordblks) = (narrow(held), narrow(live), narrow(held - live));
+pub(super) fn heap_info<N: Default>(narrow: fn(usize) -> N) -> HeapInfo<N> {
+    let all = keeping_errno(|| {
+        each_pools_stats().map(Figures::of).fold(Figures::default(), Figures::plus)
+    });
+    let (arena, uordblks, fordblks) = (narrow(all.held), narrow(all.live), narrow(all.idle()));
     HeapInfo { arena, uordblks, fordblks, ..HeapInfo::default() }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn mallinfo() -> HeapInfo<c_int> {
-    heap_info(|bytes| bytes.try_into().unwrap_or(c_int::MAX))
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn mallinfo2() -> HeapInfo<usize> {
-    heap_info(|bytes| bytes)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn malloc_stats() {
-    let print = |name: std::fmt::Arguments<'_>, stats: Stats| {
+pub(super) fn print_stats() {
+    let print = |name: fmt::Arguments<'_>, stats: Stats| {
         let (live, peak, held) = (stats.live_bytes(), stats.peak_bytes(), stats.held_bytes());
         process::warn(format_args!("{name}: {live} bytes live, {peak} at the peak, {held} held"));
     };
@@ -64,4 +81,33 @@ extern "C" fn malloc_stats() {
             print(format_args!("unplaced"), Stats::read(pool));
         }
     });
+}
+
+/// `malloc_info`'s document, with a `heap` for each pool. No lock is held while `out` is called.
+pub(super) fn write_xml(out: &mut dyn Write) -> fmt::Result {
+    // Idle memory is all reported as one free chunk, and no block is counted as mapped by itself.
+    let write_totals = |out: &mut dyn Write, figures: Figures, mapped: &str| {
+        let (Figures { held, held_peak, .. }, idle) = (figures, figures.idle());
+        let chunks = u8::from(idle > 0);
+        write!(
+            out,
+            "<total type=\"fast\" count=\"0\" size=\"0\"/>\n\
+             <total type=\"rest\" count=\"{chunks}\" size=\"{idle}\"/>\n\
+             {mapped}\
+             <system type=\"current\" size=\"{held}\"/>\n\
+             <system type=\"max\" size=\"{held_peak}\"/>\n\
+             <aspace type=\"total\" size=\"{held}\"/>\n\
+             <aspace type=\"mprotect\" size=\"{held}\"/>\n"
+        )
+    };
+    writeln!(out, "<malloc version=\"1\">")?;
+    let mut all = Figures::default();
+    for (number, figures) in each_pools_stats().map(Figures::of).enumerate() {
+        writeln!(out, "<heap nr=\"{number}\">\n<sizes>\n</sizes>")?;
+        write_totals(out, figures, "")?;
+        writeln!(out, "</heap>")?;
+        all = all.plus(figures);
+    }
+    write_totals(out, all, "<total type=\"mmap\" count=\"0\" size=\"0\"/>\n")?;
+    writeln!(out, "</malloc>")
 }

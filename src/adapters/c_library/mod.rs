@@ -4,10 +4,7 @@
 #[allow(unsafe_code)]
 mod header;
 #[allow(unsafe_code)]
-mod log;
-#[allow(unsafe_code)]
 mod malloc;
-#[allow(unsafe_code)]
 mod malloc_extras;
 // Elsewhere the C++ runtime's own operators reach the heap through `malloc`.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]

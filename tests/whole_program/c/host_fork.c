@@ -1,0 +1,162 @@
+/* Forks while other code holds a lock that fork needs too, and is inside malloc. */
+#include "check.h"
+#include <nss.h>
+#include <pthread.h>
+#include <pwd.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+enum { FORKS = 100 };
+
+void allocate_under_the_lock(void);
+
+static void allocate(void) { free(malloc(3 * MIB)); }
+
+static void *repeat(void *step) {
+    for (;;) {
+        ((void (*)(void))step)();
+        usleep(20);
+    }
+    return NULL;
+}
+
+static void keep_running(void (*step)(void)) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, repeat, (void *)step) == 0);
+}
+
+static void await(pid_t child) {
+    int status;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void *open_a_stream(void *unused) {
+    CHECK(fclose(fopen("/dev/null", "r")) == 0);
+    return unused;
+}
+
+/* A second thread opens the stream, which it could not if the list were left locked. */
+static void use_the_heap_and_streams(void) {
+    pthread_t thread;
+    allocate();
+    CHECK(pthread_create(&thread, NULL, open_a_stream, NULL) == 0 && !pthread_join(thread, NULL));
+}
+
+static void fork_once(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        use_the_heap_and_streams();
+        _exit(0);
+    }
+    await(child);
+}
+
+static void fork_often(void) {
+    for (int round = 0; round < FORKS; round++) fork_once();
+    use_the_heap_and_streams();
+}
+
+static void a_prepare_handler_waits_for_a_thread_in_malloc(void) {
+    keep_running(allocate_under_the_lock);
+    keep_running(allocate_under_the_lock);
+    fork_often();
+}
+
+static void handlers_wait_for_new_threads_that_allocate(void) { fork_often(); }
+
+/* fflush(NULL) calls it with the list of streams locked. */
+static ssize_t write_slowly(void *cookie, const char *bytes, size_t size) {
+    usleep(200);
+    allocate();
+    return size;
+}
+
+static FILE *slow_stream;
+
+static void flush_all_streams(void) { CHECK(fputc('x', slow_stream) == 'x' && fflush(NULL) == 0); }
+
+static void a_thread_allocates_with_the_streams_locked(void) {
+    CHECK(slow_stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly}));
+    keep_running(flush_all_streams);
+    fork_often();
+}
+
+/* glibc's list grows now and then, by a malloc under its lock. Each process has few such moments. */
+static void *register_handlers(void *is_done) {
+    for (int count = 0; count < 20000; count++) CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
+    __atomic_store_n((int *)is_done, 1, __ATOMIC_RELAXED);
+    return NULL;
+}
+
+static void a_thread_registers_handlers_meanwhile(void) {
+    for (int round = 0; round < 30; round++) {
+        pid_t child = fork();
+        if (child == 0) {
+            int is_done = 0;
+            pthread_t thread;
+            alarm(60);
+            CHECK(pthread_create(&thread, NULL, register_handlers, &is_done) == 0);
+            while (!__atomic_load_n(&is_done, __ATOMIC_RELAXED)) fork_once();
+            _exit(0);
+        }
+        await(child);
+    }
+}
+
+static void look_up_a_user(void) {
+    char text[4096];
+    struct passwd entry, *found;
+    getpwuid_r(0, &entry, text, sizeof text, &found);
+}
+
+static void a_thread_looks_up_users_meanwhile(void) {
+    CHECK(__nss_configure_lookup("passwd", "files") == 0);
+    keep_running(look_up_a_user);
+    fork_often();
+}
+
+static void several_threads_fork_at_once(void) {
+    keep_running(fork_once);
+    keep_running(allocate);
+    fork_often();
+}
+
+static void every_other_way_to_start_a_process_works(void) {
+    pid_t child, (*fork_without_handlers)(void) = dlsym(RTLD_DEFAULT, "_Fork");
+    allocate();
+    if (fork_without_handlers) {
+        if ((child = fork_without_handlers()) == 0) allocate(), _exit(0);
+        await(child);
+    }
+    keep_running(allocate);
+    for (int round = 0; round < 10; round++) {
+        int ends[2];
+        char *arguments[] = {"true", NULL}, answer = 0;
+        CHECK(posix_spawnp(&child, "true", NULL, NULL, arguments, environ) == 0);
+        await(child);
+        if ((child = vfork()) == 0) execvp("true", arguments), _exit(1);
+        await(child);
+        CHECK(pipe(ends) == 0);
+        if ((child = fork()) == 0) {
+            CHECK(daemon(1, 1) == 0);
+            alarm(60);
+            use_the_heap_and_streams();
+            _exit(write(ends[1], "y", 1) != 1);
+        }
+        await(child);
+        CHECK(close(ends[1]) == 0 && read(ends[0], &answer, 1) == 1 && close(ends[0]) == 0);
+    }
+}
+
+int main(int argc, char **argv) {
+    alarm(120);
+    CASE(a_prepare_handler_waits_for_a_thread_in_malloc)
+    CASE(handlers_wait_for_new_threads_that_allocate)
+    CASE(a_thread_allocates_with_the_streams_locked)
+    CASE(a_thread_registers_handlers_meanwhile)
+    CASE(a_thread_looks_up_users_meanwhile)
+    CASE(several_threads_fork_at_once)
+    CASE(every_other_way_to_start_a_process_works)
+    return 2;
+}
