@@ -118,30 +118,33 @@ unsafe fn objects_from(first: *mut Object) -> impl Iterator<Item = &'static Obje
     unsafe { iter::successors(first.as_ref(), |object| object.next.load(Relaxed).as_ref()) }
 }
 
-/// Relaxed, all three: they are set while this library is relocated, before any thread can call it.
+/// Relaxed, all three: they are set while this library is loaded, and a null `GLIBC` is handled.
 static GLIBC: AtomicPtr<Object> = AtomicPtr::new(ptr::null_mut());
 static THIS_LIBRARY: AtomicPtr<Object> = AtomicPtr::new(ptr::null_mut());
 static IS_AHEAD: AtomicBool = AtomicBool::new(false);
 
-/// Finds glibc and this library. It fails in a namespace of `dlmopen`, which has another glibc.
+/// Finds glibc and this library, unless that is done. It fails in a namespace of `dlmopen`, which
+/// has another glibc. If the program has its own copy of `_r_debug`, it fails until the program has
+/// been relocated, so our constructor tries again.
 ///
 /// # Safety
 ///
-/// The loader must be relocating this library, so that its list of objects cannot change.
-unsafe fn survey() {
-    let mut glibc = None;
-    // SAFETY: the caller's promise is passed on.
-    for object in unsafe { objects_from(_r_debug.first.load(Relaxed)) } {
+/// The loader must be loading this library, so that no object ahead of it can be unloaded.
+pub(crate) unsafe fn survey() {
+    let (mut glibc, mut ours) = (GLIBC.load(Relaxed), THIS_LIBRARY.load(Relaxed));
+    // SAFETY: the caller's promise is passed on, and the walk ends once both are found.
+    let mut objects = unsafe { objects_from(_r_debug.first.load(Relaxed)) };
+    while glibc.is_null() || ours.is_null() {
+        let Some(object) = objects.next() else { return };
         if ptr::eq(object.dynamic, &raw const _DYNAMIC) {
-            THIS_LIBRARY.store(ptr::from_ref(object).cast_mut(), Relaxed);
-            IS_AHEAD.store(glibc.is_none(), Relaxed);
-        } else if glibc.is_none() && !object.dynamic.is_null() && object.is_glibc() {
-            glibc = Some(ptr::from_ref(object).cast_mut());
+            ours = ptr::from_ref(object).cast_mut();
+            IS_AHEAD.store(glibc.is_null(), Relaxed);
+        } else if !object.dynamic.is_null() && object.is_glibc() {
+            glibc = ptr::from_ref(object).cast_mut();
         }
     }
-    if let Some(glibc) = glibc.filter(|_| !THIS_LIBRARY.load(Relaxed).is_null()) {
-        GLIBC.store(glibc, Relaxed);
-    }
+    THIS_LIBRARY.store(ours, Relaxed);
+    GLIBC.store(glibc, Relaxed);
 }
 
 fn find(name: &CStr) -> Option<(usize, bool)> {
@@ -159,9 +162,7 @@ unsafe fn resolve(name: &CStr, hardware: [usize; 2], otherwise: usize) -> usize 
     // SAFETY: the caller's promise is passed on. glibc has been relocated, since we depend on it,
     // and the address of an indirect function is that of its resolver.
     unsafe {
-        if GLIBC.load(Relaxed).is_null() {
-            survey();
-        }
+        survey();
         match find(name) {
             Some((resolver, true)) => {
                 let resolver: extern "C" fn(usize, usize) -> usize = mem::transmute(resolver);

@@ -24,6 +24,8 @@ pub(super) const POLICY: Policy = Policy::Preferred;
 static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
+    // SAFETY: only the loader calls this.
+    unsafe { glibc::survey() };
     keeping_errno(|| {
         // Read now, since the program may clear its environment before it confines itself.
         sys::is_minimal();

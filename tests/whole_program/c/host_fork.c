@@ -82,26 +82,46 @@ static void a_thread_allocates_with_the_streams_locked(void) {
     fork_often();
 }
 
-/* glibc's list grows now and then, by a malloc under its lock. Each process has few such moments. */
-static void *register_handlers(void *is_done) {
-    for (int count = 0; count < 20000; count++) CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
-    __atomic_store_n((int *)is_done, 1, __ATOMIC_RELAXED);
-    return NULL;
+static __thread int is_next_malloc_slow;
+
+/* glibc's list of handlers grows by a malloc under its lock. This makes that moment long. */
+void *malloc(size_t size) {
+    void *__libc_malloc(size_t);
+    if (is_next_malloc_slow) {
+        is_next_malloc_slow = 0;
+        usleep(60000);
+        allocate();
+    }
+    return __libc_malloc(size);
+}
+
+static void *register_handlers(void *unused) {
+    usleep(10000);
+    is_next_malloc_slow = 1;
+    for (int count = 0; count < 100; count++) CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
+    return unused;
+}
+
+static void *fork_on_a_thread(void *unused) {
+    fork_once();
+    return unused;
+}
+
+/* Holds the fork up at the list of streams, until the other thread is inside that malloc. */
+static ssize_t start_both(void *threads, const char *bytes, size_t size) {
+    CHECK(pthread_create(threads, NULL, fork_on_a_thread, NULL) == 0);
+    CHECK(pthread_create((pthread_t *)threads + 1, NULL, register_handlers, NULL) == 0);
+    usleep(30000);
+    return size;
 }
 
 static void a_thread_registers_handlers_meanwhile(void) {
-    for (int round = 0; round < 30; round++) {
-        pid_t child = fork();
-        if (child == 0) {
-            int is_done = 0;
-            pthread_t thread;
-            alarm(60);
-            CHECK(pthread_create(&thread, NULL, register_handlers, &is_done) == 0);
-            while (!__atomic_load_n(&is_done, __ATOMIC_RELAXED)) fork_once();
-            _exit(0);
-        }
-        await(child);
-    }
+    pthread_t threads[2];
+    CHECK(slow_stream = fopencookie(threads, "w", (cookie_io_functions_t){.write = start_both}));
+    /* With one thread, glibc would not lock the list. */
+    use_the_heap_and_streams();
+    flush_all_streams();
+    CHECK(pthread_join(threads[0], NULL) == 0 && pthread_join(threads[1], NULL) == 0);
 }
 
 static void look_up_a_user(void) {

@@ -1,6 +1,7 @@
 /* Blocks of glibc's own malloc, malloc_info, and the descriptors that a program finds. */
 #include "check.h"
 #include <dirent.h>
+#include <link.h>
 #include <sys/wait.h>
 
 static const size_t SIZES[] = {1, 100, 5000, 100 * KIB, 3 * MIB, 70 * MIB};
@@ -89,6 +90,10 @@ static void print_descriptors(void) {
 }
 
 int main(int argc, char **argv) {
+#ifdef READS_LOADED_OBJECTS
+    /* As garbage collectors do. It gives the program its own copy of the variable. */
+    CHECK(_r_debug.r_map);
+#endif
     CASE(a_deeply_bound_plugins_blocks_go_back_to_glibc)
     CASE(an_opened_librarys_free_takes_the_programs_blocks)
     CASE(free_twice_beside_a_plugin)

@@ -9,9 +9,11 @@ use crate::support::{Scratch, bounded, succeed, text};
 fn a_deeply_bound_plugins_blocks_go_back_to_glibc() {
     let scratch = Scratch::new();
     let plugin = scratch.compile("host_library.c", "plugin.so", &["-shared"]);
-    succeed_on_both(&scratch, scratch.compile("host_heap.c", "heap", &[]), |it| {
-        it.arg("a_deeply_bound_plugins_blocks_go_back_to_glibc").env("PLUGIN", &plugin)
-    });
+    for flags in [&[][..], &["-DREADS_LOADED_OBJECTS", "-fno-pic", "-no-pie"]] {
+        succeed_on_both(&scratch, scratch.compile("host_heap.c", "heap", flags), |it| {
+            it.arg("a_deeply_bound_plugins_blocks_go_back_to_glibc").env("PLUGIN", &plugin)
+        });
+    }
 }
 
 #[test]

@@ -54,8 +54,8 @@ fn a_tracer_of_malloc_may_forward_by_the_libc_names() {
 #[test]
 fn every_function_that_we_import_may_be_wrapped_by_one_that_allocates() {
     let imports = succeed(Command::new("nm").args(["-D", "--undefined-only"]).arg(&*LIBRARY));
-    // The first is data, the wrappers need the second, and the last two are the loader's.
-    let unwrappable = ["environ", "dlsym", "_r_debug", "__tls_get_addr"];
+    // Three variables, the function that the wrappers need, and one of the loader's.
+    let unwrappable = ["environ", "__environ", "_r_debug", "dlsym", "__tls_get_addr"];
     let names: Vec<_> = (imports.split_whitespace())
         .filter_map(|symbol| Some(symbol.split_once("@GLIBC")?.0))
         .filter(|name| !unwrappable.contains(name))
