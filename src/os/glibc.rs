@@ -208,11 +208,12 @@ macro_rules! bind_to_glibc {
 mod bound {
     use super::resolve;
 
-    // All that the heap calls while it allocates, frees, starts or forks.
+    // All that the heap calls while it allocates, frees, starts or forks. `syscall` is for the
+    // standard library's `OnceLock`, and for processors whose calls `sys` does not make itself.
     bind_to_glibc! {
         memcpy memmove memset memcmp bcmp strlen __errno_location getauxval clock_gettime
         sched_getcpu pthread_self pthread_getcpuclockid pthread_key_create pthread_key_delete
-        pthread_setspecific _IO_list_lock _IO_list_unlock _IO_list_resetlock
+        pthread_setspecific getpid syscall _IO_list_lock _IO_list_unlock _IO_list_resetlock
     }
 }
 
