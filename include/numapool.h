@@ -16,8 +16,9 @@ extern "C" {
 /* Stands for the memory that numapool leaves to the kernel to place, and for an unknown node. */
 #define NUMAPOOL_NO_NODE (-1)
 
-/* As malloc, but from `node`'s pool wherever the thread runs. Under NUMAPOOL_POLICY=strict a full
- * node gives NULL and never another node's memory. realloc may move the block to the caller's node.
+/* As malloc, but from `node`'s pool wherever the thread runs. At its limit, or under
+ * NUMAPOOL_POLICY=strict when it is full, this waits or gives NULL, and never spills.
+ * realloc may move the block to the caller's node.
  *
  * EINVAL: the node does not exist, has no memory or is not allowed. ENOMEM: there is no room. */
 void *numapool_alloc_on_node(size_t size, int node);
@@ -49,6 +50,31 @@ struct numapool_watermarks {
  *
  * EINVAL: the node does not exist, or `out` is NULL. */
 int numapool_get_watermarks(int node, struct numapool_watermarks *out, size_t size);
+
+#define NUMAPOOL_NO_LIMIT UINT64_MAX
+
+/* Changes the most that the heap may hold for `node`, which NUMAPOOL_LIMIT sets at the start. Below
+ * what it holds now, memory goes back as it is freed. Returns 0, or -1 with errno set.
+ *
+ * EINVAL: the node has no memory or is not allowed, or `bytes` is above 0 and under 8 KiB. */
+int numapool_set_limit(int node, uint64_t bytes);
+
+/* Later versions only add fields at the end. The figures are the node's, at that moment. */
+struct numapool_refusal {
+    int64_t node;
+    uint64_t requested_bytes;
+    uint64_t limit_bytes; /* or NUMAPOOL_NO_LIMIT */
+    uint64_t live_bytes;
+    uint64_t held_bytes;
+    char cause[32];    /* a name that never changes, such as "limit", "node_full" or "cgroup" */
+    char message[440]; /* all of it in a sentence, with the remedy */
+};
+
+/* Says why the latest request of any thread got NULL and ENOMEM. It allocates nothing. `size` is as
+ * for numapool_get_watermarks. Returns 0, or -1 with errno set.
+ *
+ * ENOENT: nothing has been refused. EINVAL: `out` is NULL. */
+int numapool_last_refusal(struct numapool_refusal *out, size_t size);
 
 #ifdef __cplusplus
 }

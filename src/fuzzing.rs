@@ -4,9 +4,9 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
+use crate::config::WhenFull;
 use crate::os::cgroup::CgroupMount;
 use crate::os::{Errno, nodes};
-use crate::registry::WhenFull;
 use crate::testing::fake_kernel::{Call, FakeKernel};
 use crate::testing::rig::{self, Rig, Step, Workload};
 use crate::topology::Topology;

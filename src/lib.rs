@@ -9,6 +9,8 @@ mod types;
 
 mod os;
 
+mod config;
+
 pub mod topology;
 
 mod stats;
@@ -54,9 +56,11 @@ pub use buffers::{
     Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, NodePart, Pages, Partitioned,
     Placement, Replicated, staging,
 };
+pub use config::{PoolConfig, WhenFull};
 pub use observe::{PoolStats, ProcessLimit, Snapshot};
-pub use registry::{NodePool, PoolConfig, ProcessState, WhenFull};
-pub use stack::Stats;
+pub use registry::{NodePool, Pool, PoolBuilder, ProcessState, SubAllocatorBuilder};
+pub use stats::Stats;
+pub use sub_allocator::{OwnedRegion, SubAllocator};
 #[doc(no_inline)]
 pub use topology::Topology;
 pub use trace::{MemoryLog, Step, StepGuard, Tensor};
@@ -64,9 +68,14 @@ pub use types::{
     AllocError, Allocator, Amount, ByteSize, Cause, CpuSet, Error, ErrorKind, NodeId, NodeSet,
     Policy, Pressure, PressureLevel, Region,
 };
-pub use wrappers::{BufferPool, PooledBuffer, Scope, ScopeBytes, ScopeStats};
+pub use wrappers::{BufferPool, PooledBuffer, Retry, Scope, ScopeBytes, ScopeStats};
 
 /// Runs the guide's example with the doc tests.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/placement.md")]
 struct PlacementGuide;
+
+/// Runs the tutorial's programs with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;

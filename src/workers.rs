@@ -15,12 +15,12 @@ use crate::types::{CpuSet, Error, ErrorKind, NodeId};
 
 /// The machine, read once.
 pub(crate) fn machine() -> Result<&'static Topology, Error> {
-    static MACHINE: OnceLock<Topology> = OnceLock::new();
+    static MACHINE: os::Once<Topology> = os::Once::new();
     if let Some(topology) = MACHINE.get() {
         return Ok(topology);
     }
-    let topology = Topology::detect()?;
-    Ok(MACHINE.get_or_init(|| topology))
+    crate::pool::prepare_process();
+    Ok(MACHINE.set(Topology::detect()?).0)
 }
 
 /// Restores the thread's earlier CPUs when dropped.

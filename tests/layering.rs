@@ -1,4 +1,5 @@
-//! Holds the direction of imports between layers, and the list of modules that may use `unsafe`.
+//! Holds the direction of imports between layers, and the lists of modules that may use `unsafe` or
+//! a lock that the `fork` handlers do not know.
 //!
 //! The source is read as rustfmt leaves it. Modules that only tests compile are exempt.
 
@@ -7,7 +8,7 @@ use std::fs;
 use std::path::Path;
 
 /// Each may import only from those before it. The command line is a crate of its own, below all.
-const LAYERS: &str = "types os topology stats budget sub_allocator pool trace stack workers \
+const LAYERS: &str = "types os config topology stats budget sub_allocator pool trace stack workers \
     registry wrappers buffers adapters observe traffic";
 
 const MAY_USE_UNSAFE: &str = "
@@ -16,52 +17,41 @@ const MAY_USE_UNSAFE: &str = "
     adapters::c_library::malloc
     adapters::c_library::operators
     adapters::c_library::summary
-    adapters::global::calls
-    adapters::global::numa_alloc
+    adapters::numa_alloc
     buffers::elements
-    buffers::order
     buffers::staging::ring
     buffers::typed
     cli::run::supervise
-    wrappers::buffer_pool
-    trace::layer
-    stack::pressure
-    stack::retry
-    wrappers::scope
-    stack::tracking
     os::c_runtime
+    os::cpu
     os::glibc
     os::kernel
     os::linux
     os::lock
-    os::prefetch
-    os::static_ref
+    os::memory
+    os::metadata
     os::sys
-    pool::pagemap
     pool::bins
-    pool::blocks
-    pool::thread_cache
+    pool::block
     pool::cache_list
     pool::fork
-    pool::growth
-    pool::layer
-    pool::purge
-    pool::thread
+    pool::page_heap
+    pool::pagemap
+    pool::thread_cache
     pool::thread_slot
-    pool::zeroing
-    registry::annex
-    registry::direct
-    registry::direct::space
     registry::node_pool
     stats::segment
-    sub_allocator::claim
-    os::metadata
-    sub_allocator::placement
-    sub_allocator::regions
     traffic::kernels::neon
     traffic::kernels::x86
     types::allocator
+    wrappers::buffer_pool
+    wrappers::retry
+    wrappers::scope
 ";
+
+/// Their locks last for one call, are written only before the first fork handler exists, or belong
+/// to an io_uring, which a child cannot use. `os::lock` builds its own on them.
+const MAY_USE_OTHER_LOCKS: &str = "buffers::staging::fixed_buffers os::at_fork os::lock workers";
 
 #[derive(Debug)]
 struct Module {
@@ -83,7 +73,8 @@ impl Module {
         let mut is_in_tests = false;
         let mut code = String::new();
         for line in lines {
-            is_in_tests |= code.ends_with("#[cfg(test)]\n") && line.ends_with('{');
+            let attributes = code.trim_end_matches("#[allow(unsafe_code)]\n");
+            is_in_tests |= attributes.ends_with("#[cfg(test)]\n") && line.ends_with('{');
             if !is_in_tests {
                 code.extend([line, "\n"]);
             }
@@ -187,6 +178,24 @@ fn unsafe_code_is_in_the_listed_modules_and_no_others() {
     let (unlisted, stale) = (&found - &listed, &listed - &found);
     assert!(unlisted.is_empty(), "these use `unsafe` and are not listed: {unlisted:?}");
     assert!(stale.is_empty(), "these no longer use `unsafe`; take them off the list: {stale:?}");
+}
+
+#[test]
+fn there_is_one_family_of_locks() {
+    let has_other_lock = |module: &&Module| {
+        let mut words = module.code.split(|c| !is_in_word(c));
+        let mut imports =
+            module.code.split("std::sync::").skip(1).flat_map(|it| it.split(';').next());
+        words.any(|it| ["parking_lot", "OnceLock", "LazyLock", "RwLock", "Condvar"].contains(&it))
+            || imports
+                .any(|it| it.split(|c| !is_in_word(c)).any(|it| ["Mutex", "Once"].contains(&it)))
+    };
+    let library = read_crate("src/lib.rs", Vec::new());
+    // The cross-node benchmark is no way to allocate.
+    let users = library.iter().filter(has_other_lock).filter(|module| module.path[0] != "traffic");
+    let found: BTreeSet<_> = users.map(|module| module.path.join("::")).collect();
+    let listed = MAY_USE_OTHER_LOCKS.split_whitespace().map(str::to_owned).collect();
+    assert_eq!(found, listed, "use the locks of `os::lock`, which a fork cannot leave held");
 }
 
 #[test]

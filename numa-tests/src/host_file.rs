@@ -73,6 +73,24 @@ pub fn cargo_build(arguments: &[&str], file_name: &str) -> Result<PathBuf, Strin
         .ok_or_else(|| format!("cargo built nothing called {file_name}"))
 }
 
+/// Compiles a C program, whose path is given from the checkout's root, into `directory`.
+pub fn c_program(source: &str, directory: &str) -> Result<PathBuf, String> {
+    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+    let product = PathBuf::from(directory).join(source.replace(['/', '.'], "-"));
+    let mut cc = Command::new("cc");
+    cc.current_dir(root).args([
+        "-O1",
+        "-fno-builtin",
+        "-pthread",
+        "-Iinclude",
+        source,
+        "-ldl",
+        "-o",
+    ]);
+    let status = cc.arg(&product).status().map_err(|error| format!("cc did not start: {error}"))?;
+    if status.success() { Ok(product) } else { Err(format!("{source} did not compile")) }
+}
+
 /// Looks for a program on the host's `PATH`.
 pub fn program_on_path(name: &str) -> Result<PathBuf, String> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())

@@ -70,14 +70,37 @@ pub fn nodes_of_pages(pid: i32, pages: &[usize]) -> io::Result<Vec<Option<u32>>>
 
 /// Binds the calling thread's future pages to `node`, as `numactl --membind` does.
 pub fn bind_memory_to(node: u32) {
-    let mut mask = [0_u64; 16];
-    mask[node as usize / 64] = 1 << (node % 64);
-    // The kernel reads one bit fewer than it is told.
-    let bits = mask.len() * 64 + 1;
+    set_memory_policy(libc::MPOL_BIND, &[node]);
+}
+
+fn mask_of(nodes: &[u32]) -> [u64; 16] {
+    let mut mask = [0; 16];
+    nodes.iter().for_each(|&node| mask[node as usize / 64] |= 1 << (node % 64));
+    mask
+}
+
+/// The kernel reads one bit fewer than it is told.
+const MASK_BITS: usize = 16 * 64 + 1;
+
+/// Sets the policy for the calling thread's future pages.
+pub fn set_memory_policy(mode: libc::c_int, nodes: &[u32]) {
+    let mask = mask_of(nodes);
     // SAFETY: the kernel reads the 1,024 bits of `mask` and writes nothing.
-    let result =
-        unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, mask.as_ptr(), bits) };
+    let result = unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), MASK_BITS) };
     assert_eq!(result, 0, "set_mempolicy: {}", io::Error::last_os_error());
+}
+
+/// Binds the whole pages in `range` to `node` and moves them there, as a program does with a buffer.
+pub fn move_range_to(node: u32, range: std::ops::Range<usize>) {
+    const MPOL_MF_MOVE: usize = 2;
+    let (start, mask) = (range.start.next_multiple_of(page_size()), mask_of(&[node]));
+    let len = (range.end - start) / page_size() * page_size();
+    // SAFETY: the kernel reads the mask, and placement changes no contents.
+    let result = unsafe {
+        let mode = libc::MPOL_BIND as usize;
+        libc::syscall(libc::SYS_mbind, start, len, mode, mask.as_ptr(), MASK_BITS, MPOL_MF_MOVE)
+    };
+    assert_eq!(result, 0, "mbind: {}", io::Error::last_os_error());
 }
 
 /// From now on `calls` fail with `errno`, in this thread and whatever it starts.

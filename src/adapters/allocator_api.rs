@@ -7,7 +7,7 @@ use allocator_api2::alloc as api;
 
 use crate::registry::NodePool;
 use crate::types::{AllocError, Allocator};
-use crate::wrappers::Scope;
+use crate::wrappers::{Retry, Scope};
 
 type Outcome = Result<NonNull<[u8]>, api::AllocError>;
 
@@ -65,5 +65,10 @@ unsafe impl api::Allocator for NodePool {
 
 // SAFETY: `Allocator` promises all that this trait asks, clones of the scope included.
 unsafe impl<A: Allocator> api::Allocator for Scope<A> {
+    forward_to_allocator!();
+}
+
+// SAFETY: `Allocator` promises all that this trait asks, clones of the wrapper included.
+unsafe impl<A: Allocator> api::Allocator for Retry<A> {
     forward_to_allocator!();
 }

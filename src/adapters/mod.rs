@@ -7,7 +7,8 @@ mod allocator_api;
 mod bytes;
 #[cfg(numapool_preload)]
 mod c_library;
-pub(crate) mod global;
+#[allow(unsafe_code)]
+mod numa_alloc;
 #[cfg(any(feature = "rayon", feature = "tokio"))]
 mod per_node;
 #[cfg(feature = "rayon")]
@@ -15,4 +16,4 @@ pub mod rayon;
 #[cfg(feature = "tokio")]
 pub mod tokio;
 
-pub use global::{NodeGuard, NumaAlloc};
+pub use numa_alloc::{NodeGuard, NumaAlloc};

@@ -5,7 +5,7 @@
 
 use crate::os::cgroup::CgroupMount;
 use crate::os::{
-    Errno, ForkLock, Kernel, Lock, MAX_NODES, NodeMask, metadata, nodes, slab, system_failure,
+    Errno, Kernel, Lock, MAX_NODES, NodeMask, Rank, Word, metadata, nodes, slab, system_failure,
 };
 use crate::types::{Cause, MIB, NodeId, Refusal};
 
@@ -27,11 +27,11 @@ pub(crate) static PROCESS_BOOKINGS: Bookings = Bookings::new();
 
 impl Bookings {
     pub(crate) const fn new() -> Self {
-        Self(Lock::new(Booked { by_node: [0; MAX_NODES], total: 0 }))
+        Self(Lock::new(Rank::Bookings, Booked { by_node: [0; MAX_NODES], total: 0 }))
     }
 
-    pub(crate) fn fork_lock(&self) -> &dyn ForkLock {
-        &self.0
+    pub(crate) fn fork_lock(&self) -> &Word {
+        self.0.word()
     }
 
     /// In a forked child, the threads that booked are gone.
@@ -105,7 +105,6 @@ impl Headroom {
     }
 
     /// For the little that pressure callbacks allocate once everything else has been refused.
-    #[expect(dead_code)]
     pub(crate) fn for_emergencies(self) -> Self {
         Self { reserve: self.reserve.saturating_sub(4 * MIB), is_for_emergencies: true, ..self }
     }

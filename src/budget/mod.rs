@@ -1,9 +1,28 @@
-//! Whether a pool may grow: its limit, and the room on its node and in its cgroups.
+//! Whether a pool may grow, and what a request does meanwhile.
+//!
+//! A [`Budget`] holds a pool to its limit, and has the queue of waiting requests and the pressure
+//! callbacks. [`Headroom`] asks the kernel whether the node and the cgroups really have room.
 
 mod headroom;
 #[cfg(test)]
 mod headroom_tests;
+mod pressure;
+mod timer;
 mod tree;
+mod wait;
+mod wait_queue;
+#[cfg(test)]
+mod wake_up_model;
+
+/// What the wait queue is built from, so that a model checker can put its own in their place.
+mod sync {
+    pub(super) use std::sync::atomic::AtomicUsize;
+
+    pub(super) use crate::os::LeafLock;
+}
 
 pub(crate) use headroom::{Booking, Bookings, Headroom, PROCESS_BOOKINGS};
-pub(crate) use tree::{Budget, RegionWatcher, watch_regions};
+pub(crate) use pressure::{Callbacks, Watch};
+pub(crate) use tree::{Budget, Share};
+pub(crate) use wait::{Queues, Turn, Wait};
+pub(crate) use wait_queue::WaitQueue;

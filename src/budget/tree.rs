@@ -1,167 +1,237 @@
-//! A node's limit, and the exact count of committed bytes that is held to it.
+//! Limits on committed memory, as a tree: a node's budget, and below it those of the further pools
+//! on that node. A charge must fit every budget on its way to the root.
+//!
+//! Relaxed where nothing is said: these are figures, and no other memory is published through them.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::os::{Extent, Kernel, StaticRef, metadata};
-use crate::stats::{Counters, raise, segment};
-use crate::types::{Cause, Refusal};
+use super::{Queues, WaitQueue, Watch};
+use crate::os::{Kernel, StaticRef, metadata, process};
+use crate::stats::{Counters, Meter};
+use crate::types::{Cause, MIB, Refusal};
 
-/// Is told the address and size of memory that was committed (`true`) or given back.
-pub(crate) type RegionWatcher = fn(&Counters, usize, usize, bool);
+const NO_LIMIT: usize = usize::MAX;
+/// How long a node that refused a request is taken to be still full, unless memory comes back.
+const EXHAUSTED_MILLIS: u64 = 10;
 
-static WATCHER: StaticRef<RegionWatcher> = StaticRef::empty();
-
-pub(crate) fn watch_regions(watcher: &'static RegionWatcher) {
-    WATCHER.set(Some(watcher));
+/// How a budget draws on its parent's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Share {
+    /// Like the node's own pool.
+    Plain,
+    /// Also needs room to register, and so has a queue of its own for that.
+    Staging,
+    /// May use the part of the limit that is kept for pressure callbacks.
+    Reserve,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Budget {
-    limit: Option<usize>,
-    /// The counters only mirror this, because the child of a raw `clone` goes on sharing them.
-    held: &'static AtomicUsize,
-    /// The sum of its pools' commits and decommits that may leave room for others. The Release at
-    /// the end of one pairs with the Acquire in `transits`, whose caller then sees that room.
-    transits: &'static AtomicUsize,
-    counters: &'static Counters,
-    annex: Option<&'static AnnexAccount>,
-}
-
-/// The part of a node's held bytes that belongs to an annex, a further pool on the same budget.
-/// Relaxed: these are figures, and no other memory is published through them.
-struct AnnexAccount {
-    limit: Option<usize>,
-    held: AtomicUsize,
-    /// The size that its next region should have.
-    step: AtomicUsize,
-}
-
-/// Adds `bytes` unless that would pass the limit, and returns whether it did.
-fn add_within(held: &AtomicUsize, bytes: usize, limit: Option<usize>) -> bool {
-    let fits = |sum: &usize| limit.is_none_or(|limit| *sum <= limit);
-    held.try_update(Relaxed, Relaxed, |held| held.checked_add(bytes).filter(fits)).is_ok()
+    parent: Option<&'static Budget>,
+    share: Share,
+    limit: AtomicUsize,
+    /// By this budget's pool and by those below it.
+    charged: AtomicUsize,
+    meter: &'static Meter,
+    queue: WaitQueue,
+    // The rest is used only on a root.
+    watch: StaticRef<Watch>,
+    /// Commits and decommits under way that may leave room for others. The Release at the end of
+    /// one pairs with the Acquire in `transits`, whose caller then sees that room.
+    transits: AtomicUsize,
+    /// Until this time, in coarse milliseconds, growth by `exhausted_at` or more is not tried.
+    exhausted_until: AtomicU64,
+    exhausted_at: AtomicUsize,
 }
 
 impl Budget {
-    pub(crate) fn new(kernel: &dyn Kernel, limit: Option<usize>) -> Result<Self, Refusal> {
-        let ([held, transits], private) =
-            metadata::place_anywhere(kernel, <([AtomicUsize; 2], Counters)>::default)?;
-        Ok(Self {
-            limit,
-            held,
-            transits,
-            counters: segment::new_row().unwrap_or(private),
-            annex: None,
+    /// A node's budget, with figures of its own and as yet no limit.
+    pub(crate) fn new_root(kernel: &dyn Kernel) -> Result<&'static Self, Refusal> {
+        Self::place(kernel, None, Share::Plain, Meter::new(kernel)?)
+    }
+
+    /// A budget below this one, whose memory shows on `meter`.
+    pub(crate) fn new_child(
+        &'static self,
+        kernel: &dyn Kernel,
+        share: Share,
+        meter: &'static Meter,
+    ) -> Result<&'static Self, Refusal> {
+        debug_assert!(self.parent.is_none(), "`root` looks only one level up");
+        Self::place(kernel, Some(self), share, meter)
+    }
+
+    fn place(
+        kernel: &dyn Kernel,
+        parent: Option<&'static Self>,
+        share: Share,
+        meter: &'static Meter,
+    ) -> Result<&'static Self, Refusal> {
+        metadata::place(kernel, None, || Self {
+            parent,
+            share,
+            limit: AtomicUsize::new(NO_LIMIT),
+            charged: AtomicUsize::new(0),
+            meter,
+            queue: WaitQueue::new(),
+            watch: StaticRef::empty(),
+            transits: AtomicUsize::new(0),
+            exhausted_until: AtomicU64::new(0),
+            exhausted_at: AtomicUsize::new(0),
         })
     }
 
-    pub(crate) fn with_limit(self, limit: Option<usize>) -> Self {
-        Self { limit, ..self }
+    #[inline]
+    pub(crate) fn root(&self) -> &Self {
+        self.parent.unwrap_or(self)
     }
 
-    /// The same budget for an annex, which may have a limit of its own as well. Allocates, and so
-    /// is only for set-up.
-    pub(crate) fn for_annex(self, limit: Option<usize>) -> Self {
-        let account = AnnexAccount { limit, held: AtomicUsize::new(0), step: AtomicUsize::new(0) };
-        Self { annex: Some(Box::leak(Box::new(account))), ..self }
+    pub(crate) fn has_same_root(&self, other: &Self) -> bool {
+        std::ptr::eq(self.root(), other.root())
     }
 
-    pub(crate) fn is_annex(&self) -> bool {
-        self.annex.is_some()
+    #[inline]
+    pub(crate) fn share(&self) -> Share {
+        self.share
     }
 
-    pub(crate) fn annex_held(&self) -> usize {
-        self.annex.map_or(0, |annex| annex.held.load(Relaxed))
-    }
-
-    pub(crate) fn annex_limit(&self) -> Option<usize> {
-        self.annex?.limit
-    }
-
-    /// What an annex's own limit leaves, which no other pool can add to.
-    pub(crate) fn annex_room(&self) -> usize {
-        self.annex_limit().unwrap_or(usize::MAX).saturating_sub(self.annex_held())
-    }
-
-    /// Has an annex grow by `bytes` next, in whole blocks of `unit`, as far as the limits allow.
-    pub(crate) fn plan_step(&self, bytes: usize, unit: usize) {
-        let Some(annex) = self.annex else { return };
-        annex.step.store(bytes.min(self.annex_room()).min(self.node_room()) / unit * unit, Relaxed);
-    }
-
-    /// The node's limit, or an annex's own if that is lower.
-    pub(crate) fn limit(&self) -> Option<usize> {
-        self.limit.into_iter().chain(self.annex_limit()).min()
+    #[inline]
+    pub(crate) fn meter(&self) -> &'static Meter {
+        self.meter
     }
 
     #[inline]
     pub(crate) fn counters(&self) -> &'static Counters {
-        self.counters
+        self.meter.counters()
     }
 
-    pub(crate) fn held(&self) -> usize {
-        self.held.load(Relaxed)
+    #[inline]
+    pub(crate) fn queues(&self) -> Queues<'_> {
+        match self.share {
+            Share::Staging => Queues { own: &self.queue, host: Some(&self.root().queue) },
+            _ => Queues { own: &self.root().queue, host: None },
+        }
     }
 
-    /// The most that growth should take: what the limit leaves, and for an annex one step.
+    #[inline]
+    pub(crate) fn watch(&self) -> Option<&'static Watch> {
+        self.root().watch.get()
+    }
+
+    pub(crate) fn set_watch(&self, watch: &'static Watch) {
+        self.root().watch.set(Some(watch));
+    }
+
+    pub(crate) fn own_limit(&self) -> Option<usize> {
+        Some(self.limit.load(Relaxed)).filter(|&limit| limit != NO_LIMIT)
+    }
+
+    /// The lowest limit on the way to the root; `usize::MAX` for none.
+    #[inline]
+    pub(crate) fn lowest_limit(&self) -> usize {
+        self.limit.load(Relaxed).min(self.root().limit.load(Relaxed))
+    }
+
+    pub(crate) fn set_limit(&self, limit: Option<usize>) {
+        self.limit.store(limit.unwrap_or(NO_LIMIT), Relaxed);
+        self.root().exhausted_until.store(0, Relaxed);
+        if self.parent.is_none() {
+            self.counters().set_limit(limit);
+        }
+    }
+
+    pub(crate) fn charged(&self) -> usize {
+        self.charged.load(Relaxed)
+    }
+
+    /// Only after the limit was lowered.
+    #[inline]
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.root().charged() > self.root().limit.load(Relaxed)
+    }
+
+    /// What this budget may use of the root's limit. Callbacks that may allocate run when all else
+    /// is refused, so a part is kept back for them.
+    fn usable_root_limit(&self) -> usize {
+        let limit = self.root().limit.load(Relaxed);
+        let keeps_reserve =
+            self.share != Share::Reserve && self.watch().is_some_and(Watch::allocates);
+        if keeps_reserve { limit - (limit / 16).min(16 * MIB) } else { limit }
+    }
+
+    /// What this budget's own limit leaves, which no other pool can add to.
+    pub(crate) fn own_room(&self) -> usize {
+        self.parent.map_or(usize::MAX, |_| self.limit.load(Relaxed).saturating_sub(self.charged()))
+    }
+
+    pub(crate) fn root_room(&self) -> usize {
+        self.usable_root_limit().saturating_sub(self.root().charged())
+    }
+
     pub(crate) fn room(&self) -> usize {
-        self.node_room().min(self.annex.map_or(usize::MAX, |annex| annex.step.load(Relaxed)))
+        self.own_room().min(self.root_room())
     }
 
-    fn node_room(&self) -> usize {
-        self.limit.unwrap_or(usize::MAX).saturating_sub(self.held())
-    }
-
-    /// Books bytes before they are committed, so that racing threads cannot pass the limit.
+    /// Comes before the commit, so that racing threads cannot pass the limit together.
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), Cause> {
-        if self.annex.is_some_and(|annex| !add_within(&annex.held, bytes, annex.limit)) {
+        if self.parent.is_some() && !self.add_within(bytes, self.limit.load(Relaxed)) {
             return Err(Cause::StagingFull);
         }
-        if !add_within(self.held, bytes, self.limit) {
-            self.credit_annex(bytes);
+        if !self.root().add_within(bytes, self.usable_root_limit()) {
+            if self.parent.is_some() {
+                self.charged.fetch_sub(bytes, Relaxed);
+            }
             return Err(Cause::Limit);
         }
-        self.counters.held.fetch_add(bytes, Relaxed);
+        self.meter.add(bytes);
         Ok(())
     }
 
-    /// Lets a charge count towards the peak, once its commit has succeeded.
-    pub(crate) fn confirm(&self) {
-        raise(&self.counters.held_peak, self.held());
+    fn add_within(&self, bytes: usize, limit: usize) -> bool {
+        let add = |charged: usize| charged.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.charged.try_update(Relaxed, Relaxed, add).is_ok()
     }
 
     pub(crate) fn credit(&self, bytes: usize) {
-        self.counters.held.fetch_sub(bytes, Relaxed);
-        self.held.fetch_sub(bytes, Relaxed);
-        self.credit_annex(bytes);
+        self.meter.subtract(bytes);
+        for budget in self.parent.into_iter().chain([self]) {
+            let before = budget.charged.fetch_sub(bytes, Relaxed);
+            debug_assert!(before >= bytes, "more is credited than was charged");
+        }
     }
 
-    fn credit_annex(&self, bytes: usize) {
-        if let Some(annex) = self.annex {
-            annex.held.fetch_sub(bytes, Relaxed);
-        }
+    /// As `credit`, for memory that was really held, so that the node is worth asking again.
+    pub(crate) fn release(&self, region: crate::os::Extent) {
+        self.credit(region.len);
+        self.root().exhausted_until.store(0, Relaxed);
+        self.meter.note_released(region);
+    }
+
+    /// The node has just refused to grow by `bytes`, after every remedy.
+    pub(crate) fn note_exhausted(&self, bytes: usize) {
+        self.root().exhausted_at.store(bytes, Relaxed);
+        self.root().exhausted_until.store(process::coarse_millis() + EXHAUSTED_MILLIS, Relaxed);
+    }
+
+    /// A guess, which spares a request that can go elsewhere the cost of finding out again.
+    #[inline]
+    pub(crate) fn seems_exhausted(&self, bytes: impl FnOnce() -> usize) -> bool {
+        let until = self.root().exhausted_until.load(Relaxed);
+        until != 0
+            && process::coarse_millis() < until
+            && bytes() >= self.root().exhausted_at.load(Relaxed)
     }
 
     pub(crate) fn transits(&self) -> usize {
-        self.transits.load(Acquire)
+        self.root().transits.load(Acquire)
     }
 
     pub(crate) fn begin_transit(&self) {
-        self.transits.fetch_add(1, Relaxed);
+        self.root().transits.fetch_add(1, Relaxed);
     }
 
+    /// Ends at most `count`, since a forked child has ended them all, its own thread's included.
     pub(crate) fn end_transits(&self, count: usize) {
-        self.transits.fetch_sub(count, Release);
-    }
-
-    pub(crate) fn announce(&self, region: Extent, is_growth: bool) {
-        if let Some(watcher) = WATCHER.get() {
-            watcher(self.counters, region.start, region.len, is_growth);
-        }
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        std::ptr::eq(self.counters, other.counters)
+        self.root().transits.update(Release, Relaxed, |now| now.saturating_sub(count));
     }
 }

@@ -4,13 +4,12 @@ use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use bytemuck::Zeroable;
-use parking_lot::Mutex;
 
 use super::Backing;
 use super::crew::Threads;
 use super::order::{Memory, Order};
 use super::shape::{Shape, Spread};
-use crate::os::Extent;
+use crate::os::{Extent, LeafLock};
 use crate::registry::NodePool;
 use crate::sub_allocator::{Crew, HUGE_PAGE};
 use crate::types::{Error, NodeId, NodeSet};
@@ -114,7 +113,7 @@ impl<T> Elements<T> {
 /// `target` must have room for `source`, and nothing else may use it or write to either.
 unsafe fn copy_into<T>(target: *mut T, source: &[T], node: NodeId, threads: Threads) {
     let from = Extent { start: source.as_ptr().expose_provenance(), len: size_of_val(source) };
-    let (to, pieces) = (target.expose_provenance(), Mutex::new(from.pieces(HUGE_PAGE)));
+    let (to, pieces) = (target.expose_provenance(), LeafLock::new(from.pieces(HUGE_PAGE)));
     let next = || pieces.lock().next();
     threads.run(node, from.len, &|| {
         while let Some(piece) = next() {

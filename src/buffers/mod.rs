@@ -8,7 +8,6 @@ mod crew;
 mod elements;
 mod file;
 mod interleaved;
-#[allow(unsafe_code)]
 mod order;
 mod partitioned;
 mod placement;
@@ -32,7 +31,7 @@ use crate::types::{Error, ErrorKind};
 
 /// For a move out of `pool`. A device may still be using the addresses that visitors gave it.
 fn require_unregistered(pool: &Pool) -> Result<(), Error> {
-    if !pool.sub_allocator().is_visited() {
+    if !pool.source().is_visited() {
         return Ok(());
     }
     let message = format!(

@@ -8,7 +8,8 @@ use super::shape::{Shape, Spread};
 use super::{Backing, Pages};
 use crate::os::huge;
 use crate::registry::NodePool;
-use crate::registry::direct::{Mapping, Refused, Share};
+use crate::registry::direct::{Mapping, Share};
+use crate::stack::Refused;
 use crate::sub_allocator::{HUGE_PAGE, Paging};
 use crate::types::{AllocError, ByteSize, Cause, Error, ErrorKind, Policy};
 
@@ -47,7 +48,7 @@ impl Memory {
 
 impl Order {
     pub(super) fn place<T>(&self, len: usize) -> Result<Memory, Error> {
-        let (sub, element) = (self.pools[0].pool().sub_allocator(), size_of::<T>());
+        let (sub, element) = (self.pools[0].pool().source(), size_of::<T>());
         let (kernel, bytes) = (sub.kernel(), len.saturating_mul(element));
         if bytes > LARGEST {
             return Err(AllocError::new(Cause::TooLarge, bytes).into());
@@ -63,7 +64,7 @@ impl Order {
             Some(_) => Err("the buffer is too small to give each node one".to_owned()),
             None => Err(String::from(missing)),
         };
-        let likes_huge = self.pools.iter().all(|it| it.pool().sub_allocator().likes_huge_pages());
+        let likes_huge = self.pools.iter().all(|it| it.pool().source().likes_huge_pages());
         let pages = self.pages.unwrap_or(if likes_huge { Pages::Transparent } else { Pages::Base });
         let mut reasons = Vec::new();
 
@@ -106,7 +107,7 @@ impl Order {
         let size = shape.stripe();
         for Share { pool, stripes } in self.shares(shape) {
             let (node, needed) = (pool.node(), stripes.bytes() / size);
-            let free = huge::free_hugetlb_pages(pool.pool().sub_allocator().kernel(), node, size);
+            let free = huge::free_hugetlb_pages(pool.pool().source().kernel(), node, size);
             if let Some(free) = free.filter(|&free| free < needed) {
                 let size = ByteSize::new(size);
                 return Err(format!(
@@ -119,8 +120,7 @@ impl Order {
 
     fn map(&self, shape: Shape, pages: Pages, fallback: Option<String>) -> Result<Memory, Refused> {
         let shares = self.shares(shape);
-        // SAFETY: a shape's shares cover its offsets once, in whole pages.
-        let map = || unsafe { Mapping::new(&shares, shape.paging, &self.threads) };
+        let map = || Mapping::new(&shares, shape.paging, &self.threads);
         let mapping = (!shares.is_empty()).then(map).transpose()?;
         let is_unbound = self.pools.iter().any(|pool| pool.policy() == Policy::FirstTouch);
         let if_empty = if is_unbound { Policy::FirstTouch } else { Policy::Strict };

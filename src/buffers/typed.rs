@@ -9,9 +9,10 @@ use std::ptr::NonNull;
 use bytemuck::Zeroable;
 
 use super::require_unregistered;
+use crate::config::WhenFull;
 use crate::os::Extent;
 use crate::pool;
-use crate::registry::{NodePool, WhenFull};
+use crate::registry::NodePool;
 use crate::types::{AllocError, Allocator, Cause, Error};
 
 /// An owned slice, like `Box<[T]>`, whose allocation can fail with an error.
@@ -168,9 +169,13 @@ impl<T> Buffer<T> {
         require_unregistered(source)?;
         let start = pool.when_full(WhenFull::Fail).allocate(layout)?.cast::<u8>();
         let new = OwnedBlock { start, layout, allocator: pool };
+        // As addresses, because a helper thread may do the copying.
+        let [from, to] = [old, start]
+            .map(|it| Extent { start: it.as_ptr().expose_provenance(), len: layout.size() });
         // SAFETY: two live blocks of this layout. Only one of them is ever read as elements.
-        let copy = || unsafe { old.copy_to_nonoverlapping(start, layout.size()) };
-        pool.fill_block(Extent { start: start.addr().get(), len: layout.size() }, copy)?;
+        pool.fill_block(to, || unsafe {
+            from.as_ptr().copy_to_nonoverlapping(to.as_ptr(), to.len)
+        })?;
         self.block = new;
         Ok(())
     }

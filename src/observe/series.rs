@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::{PoolStats, Snapshot};
-use crate::stack::Stats;
+use crate::stats::Stats;
 
 pub(super) struct Series {
     pub(super) name: &'static str,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::outside;
 use crate::pool::all_pools;
-use crate::stack::Stats;
-use crate::stats::{Counters, PoolKind};
+use crate::stack::tracking;
+use crate::stats::{Counters, Meter, PoolKind, Stats};
 use crate::types::{Error, NodeId};
 
 /// The figures of one kind of pool on one node.
@@ -42,8 +42,15 @@ pub struct Snapshot {
 impl Snapshot {
     /// This process's figures.
     pub fn current() -> Self {
-        let hosts = all_pools().filter(|pool| !pool.is_annex());
-        Self::from_rows(hosts.map(|pool| (pool.counters(), Stats::read(pool))))
+        let budgets = all_pools().flat_map(|pool| [pool.budget(), pool.budget().root()]);
+        Self::of_meters(budgets.map(|budget| budget.meter()))
+    }
+
+    /// Each counts once, however often it comes.
+    pub(super) fn of_meters(meters: impl Iterator<Item = &'static Meter>) -> Self {
+        let meters: BTreeMap<_, _> =
+            meters.map(|meter| (std::ptr::from_ref(meter), meter)).collect();
+        Self::from_rows(meters.into_values().map(|meter| (meter.counters(), tracking::read(meter))))
     }
 
     /// The figures of another process of the same user, which is not disturbed and need not have
@@ -58,12 +65,6 @@ impl Snapshot {
         Ok(Self::from_rows(rows.iter().filter_map(with_stats)))
     }
 
-    #[cfg(feature = "metrics")]
-    pub(super) fn of_registry(state: &crate::registry::ProcessState) -> Self {
-        let pool = |stats| PoolStats { kind: PoolKind::Registry, stats };
-        Self { pools: state.stats().into_iter().map(pool).collect() }
-    }
-
     fn from_rows<'a>(rows: impl Iterator<Item = (&'a Counters, Stats)>) -> Self {
         let mut sums: BTreeMap<_, Stats> = BTreeMap::new();
         for (counters, stats) in rows {
@@ -75,6 +76,17 @@ impl Snapshot {
         Self {
             pools: sums.into_iter().map(|((.., kind), stats)| PoolStats { kind, stats }).collect(),
         }
+    }
+
+    /// One node's figures over the global heap and every `ProcessState`, or `None` if none has used
+    /// it. Peaks are added up too, and there is a limit only if each has one.
+    pub fn node_total(&self, node: impl Into<NodeId>) -> Option<Stats> {
+        let node = Some(node.into());
+        self.pools
+            .iter()
+            .filter(|pool| pool.node() == node)
+            .map(|pool| pool.stats)
+            .reduce(Stats::plus)
     }
 
     /// In order of node, with unplaced memory last.

@@ -69,14 +69,12 @@ pub(crate) fn thread_id() -> u32 {
 
 /// Runs a function at the end of each thread that asks. It is a pthread key, because registering
 /// the destructor of a `thread_local!` allocates.
-#[allow(dead_code)]
 pub(crate) struct ThreadExitHook {
     /// The key plus one, or 0. Release on making it pairs with the Acquire of each user.
     key: AtomicU64,
     at_exit: fn(),
 }
 
-#[allow(dead_code)]
 impl ThreadExitHook {
     pub(crate) const fn new(at_exit: fn()) -> Self {
         Self { key: AtomicU64::new(0), at_exit }
@@ -149,6 +147,35 @@ pub(crate) fn spawn(work: fn()) -> Result<(), Errno> {
         libc::pthread_attr_setstacksize(&mut attributes, (4 << 20) + thread_local_bytes());
         let error = libc::pthread_create(&mut thread, &attributes, run, work as *mut c_void);
         libc::pthread_attr_destroy(&mut attributes);
+        error
+    };
+    let _ = before.thread_set_mask();
+    if error == 0 { Ok(()) } else { Err(Errno::from_raw(error)) }
+}
+
+/// Runs `work` on a new thread that takes no signal, and waits for it. As with [`spawn`], no lock
+/// may be held.
+pub(crate) fn on_helper_thread(mut work: &mut (dyn FnMut() + Send)) -> Result<(), Errno> {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
+    }
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    extern "C" fn run(work: *mut c_void) -> *mut c_void {
+        // SAFETY: the argument is the caller's closure, which it leaves alone until the join.
+        unsafe { (*work.cast::<&mut (dyn FnMut() + Send)>())() };
+        ptr::null_mut()
+    }
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: `run` takes this argument, and the join comes before the closure's borrow ends. The
+    // join is a cancellation point, which `malloc` must not be.
+    let error = unsafe {
+        let (mut thread, mut cancel_state) = (mem::zeroed(), 0);
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state);
+        let error = libc::pthread_create(&mut thread, ptr::null(), run, (&raw mut work).cast());
+        if error == 0 && libc::pthread_join(thread, ptr::null_mut()) != 0 {
+            std::process::abort();
+        }
+        pthread_setcancelstate(cancel_state, &mut cancel_state);
         error
     };
     let _ = before.thread_set_mask();

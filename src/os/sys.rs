@@ -218,11 +218,13 @@ pub(super) fn current_node() -> Result<u32, Errno> {
     Ok(node)
 }
 
-/// This thread's mode, with its flags, and nodes.
-pub(super) fn memory_policy() -> Result<(c_int, NodeMask), Errno> {
+/// This thread's mode, with its flags, and nodes; or what `flags` asks for instead.
+pub(super) fn memory_policy(flags: usize) -> Result<(c_int, NodeMask), Errno> {
     let (mut mode, mut nodes): (c_int, _) = (0, NodeMask::EMPTY);
     // SAFETY: the kernel writes one integer and MAXNODE - 1 bits.
-    unsafe { syscall!(libc::SYS_get_mempolicy, &raw mut mode, nodes.0.as_mut_ptr(), MAXNODE) }?;
+    unsafe {
+        syscall!(libc::SYS_get_mempolicy, &raw mut mode, nodes.0.as_mut_ptr(), MAXNODE, 0, flags)
+    }?;
     Ok((mode, nodes))
 }
 

@@ -1,7 +1,6 @@
 //! The calling thread's CPUs and memory policy.
 
 use std::ffi::{CStr, c_int};
-use std::sync::OnceLock;
 
 use super::{CpuMask, Errno, NodeMask, c_runtime, sys};
 use crate::types::NodeId;
@@ -22,7 +21,7 @@ pub(crate) fn set_affinity(cpus: &CpuMask) -> Result<(), Errno> {
 /// The main thread's CPUs when first asked. The kernel would let a thread leave a `taskset`
 /// mask, so every pin is cut down to this one.
 pub(crate) fn inherited_cpus() -> Result<&'static CpuMask, Errno> {
-    static INHERITED: OnceLock<CpuMask> = OnceLock::new();
+    static INHERITED: super::Once<CpuMask> = super::Once::new();
     if let Some(cpus) = INHERITED.get() {
         return Ok(cpus);
     }
@@ -48,7 +47,7 @@ pub(crate) fn memory_policy() -> Result<MemoryPolicy, Errno> {
     const MPOL_PREFERRED_MANY: c_int = 5;
     const MPOL_WEIGHTED_INTERLEAVE: c_int = 6;
     const MODE_BITS: c_int = 0xff;
-    let (mode, nodes) = sys::memory_policy()?;
+    let (mode, nodes) = sys::memory_policy(0)?;
     Ok(match mode & MODE_BITS {
         _ if nodes.is_empty() => MemoryPolicy::Local,
         libc::MPOL_PREFERRED | MPOL_PREFERRED_MANY => MemoryPolicy::Prefer(nodes),
@@ -56,6 +55,12 @@ pub(crate) fn memory_policy() -> Result<MemoryPolicy, Errno> {
         libc::MPOL_INTERLEAVE | MPOL_WEIGHTED_INTERLEAVE => MemoryPolicy::Interleave(nodes),
         _ => MemoryPolicy::Local,
     })
+}
+
+/// The nodes of this thread's cpuset, without reading a file.
+pub(crate) fn allowed_nodes() -> Result<NodeMask, Errno> {
+    const MPOL_F_MEMS_ALLOWED: usize = 4;
+    Ok(sys::memory_policy(MPOL_F_MEMS_ALLOWED)?.1)
 }
 
 /// The CPU that runs this thread, or -1. Costs no system call on x86-64, or with glibc 2.35 and

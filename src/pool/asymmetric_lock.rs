@@ -1,8 +1,9 @@
-//! Lets another thread borrow a thread's cache, at the price of two plain stores to its owner.
+//! A lock that is nearly free for one thread, the cache's owner, and costly for any other.
 //!
-//! This is Dekker's protocol with lopsided fences. The owner raises `inside` and reads the key,
-//! with only the compiler held back between the two. A borrower withdraws the key, forces a
-//! barrier on every thread, and reads `inside`. One of them is bound to see the other.
+//! It is Dekker's protocol with all the fencing on one side. The owner raises `inside` and reads the
+//! key, with only the compiler held back between the two. A borrower withdraws the key, makes the
+//! kernel run a memory barrier on every thread (`membarrier`), and reads `inside`. So either the
+//! owner sees that the key is gone, or the borrower sees that the owner is inside.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

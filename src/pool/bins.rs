@@ -158,6 +158,7 @@ impl Bin<'_> {
         let vacant = &mut self.slots()[len..];
         let most = most.min(vacant.len());
         let added = source(&mut vacant[..most]);
+        debug_assert!(added <= most);
         vacant[..added].reverse();
         *self.top = self.top.wrapping_add(added);
     }

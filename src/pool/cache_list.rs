@@ -8,13 +8,14 @@ use std::time::Duration;
 use super::bins::Bins;
 use super::central::SHARDS;
 use super::thread_cache::ThreadCache;
-use super::{Key, POOL_LIST, Pool, Thread, Totals, all_pools};
-use crate::os::{Lock, MAX_NODES, is_forking, metadata, process};
+use super::{Key, POOL_LIST, Pool, Thread, all_pools};
+use crate::os::{Lock, MAX_NODES, Rank, is_forking, metadata, process};
+use crate::stats::{Counters, Totals};
 use crate::types::MIB;
 
 /// For each node, the caches of finished threads, linked through `next_of_pool`.
 pub(super) static PARKED: Lock<[Option<&'static ThreadCache>; MAX_NODES]> =
-    Lock::new([None; MAX_NODES]);
+    Lock::new(Rank::ParkedCaches, [None; MAX_NODES]);
 
 pub(super) struct CacheList {
     first: Option<&'static ThreadCache>,
@@ -56,7 +57,7 @@ impl CacheList {
 
 /// Whose caches to empty.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Whose {
+pub(crate) enum Whose {
     Everyone,
     /// Threads that have made no call since the last time this was asked.
     IdleThreads,
@@ -77,32 +78,44 @@ impl Whose {
 /// Relaxed: set before, and read under, each pool's lock on its caches.
 static IS_DIVERTED: AtomicBool = AtomicBool::new(false);
 
-/// While this is on, every call of every pool goes down its stack's slow path, where a layer can
-/// see it. That is how a layer that is usually off costs the fast path nothing.
+/// While this is on, every call of every pool takes the slow path, where the memory log can see it.
+/// That is how a log that is usually off costs the fast path nothing.
 pub(crate) fn divert_fast_paths(on: bool) {
     IS_DIVERTED.store(on, Relaxed);
     // Under the list's lock, so that a pool which this misses is sure to see the flag.
     let _list = POOL_LIST.lock();
-    for pool in all_pools() {
-        let caches = pool.caches.lock();
-        caches.iter().filter(|_| !pool.is_closed()).for_each(|cache| pool.open_gate(cache));
-    }
+    all_pools().for_each(Pool::review_fast_paths);
 }
 
 impl Pool {
-    fn open_gate(&self, cache: &ThreadCache) {
-        let key = if IS_DIVERTED.load(Relaxed) { self.key.diverted() } else { self.key };
-        cache.gate.open(key.0);
+    /// While requests wait, the fast paths are turned away too, so that frees wake them and do not
+    /// stop in a thread's cache. This brings that up to date, and is cheap if it is.
+    #[inline]
+    pub(crate) fn follow_waiters(&self) {
+        if self.has_waiters() != self.is_diverted_for_waiters() {
+            self.review_fast_paths();
+        }
+    }
+
+    #[cold]
+    fn review_fast_paths(&self) {
+        let caches = self.caches.lock();
+        self.diverted_for_waiters.store(self.has_waiters(), Relaxed);
+        caches.iter().filter(|_| !self.is_closed()).for_each(|cache| self.open_to_owner(cache));
+    }
+
+    /// The caller must hold the lock on the list of caches.
+    fn open_to_owner(&self, cache: &ThreadCache) {
+        let is_diverted = IS_DIVERTED.load(Relaxed) || self.is_diverted_for_waiters();
+        cache.lock.open(if is_diverted { self.key.diverted() } else { self.key }.0);
     }
 
     /// Threads together may cache a quarter of what the pool holds. That can be far more than an
     /// idle thread should keep, so it relies on the barrier that lets others take it back.
-    pub(super) fn review_medium_budget(&self) {
-        let budget = self.sub.budget();
-        let share = budget.held() / 4 / self.threads().max(1);
+    pub(crate) fn review_medium_budget(&self) {
+        let share = self.source.committed() / 4 / self.threads().max(1);
         let most = if process::has_barrier() { 64 * MIB } else { 2 * MIB };
-        let budget =
-            share.clamp(2 * MIB, most).min(budget.limit().map_or(most, |limit| limit / 16));
+        let budget = share.clamp(2 * MIB, most).min(self.budget().lowest_limit() / 16);
         self.medium_budget.store(budget, Relaxed);
     }
 
@@ -123,7 +136,7 @@ impl Pool {
                 return Some(cache);
             }
         }
-        let (kernel, node) = (self.sub.kernel(), self.node());
+        let (kernel, node) = (self.source.kernel(), self.node());
         let slots = metadata::words(kernel, node).ok()?;
         metadata::place(kernel, node, || ThreadCache::new(Bins::new(slots))).ok()
     }
@@ -140,21 +153,19 @@ impl Pool {
         cache.stats.set_away(is_away);
         cache.calls_when_seen.store(0, Relaxed);
         cache.calls_when_emptied.store(0, Relaxed);
-        self.open_gate(cache);
+        self.open_to_owner(cache);
         caches.push(cache);
         self.threads.fetch_add(1, Relaxed);
         self.review_medium_budget();
         Some(cache)
     }
 
-    /// Empties and parks a cache, and returns whether it held anything.
-    ///
-    /// # Safety
-    ///
-    /// The cache must be the calling thread's in this pool, and the thread must not use it again.
-    pub(super) unsafe fn close_cache(&self, cache: &'static ThreadCache) -> bool {
+    /// Empties and parks the calling thread's cache, and returns whether it held anything.
+    pub(super) fn close_cache(&self, thread: &Thread) -> bool {
+        let Some(cache) = thread.disown_cache(self) else { return false };
         let mut caches = self.caches.lock();
-        // SAFETY: the lock is held, and the caller owns the cache.
+        debug_assert!(cache.lock.is_vacant(), "a thread closes the cache that it is inside");
+        // SAFETY: the lock is held, and the cache was this thread's, which has no link to it now.
         let held_any = unsafe { cache.empty_into(self) };
         self.unlist(&mut caches, cache);
         self.park(cache);
@@ -162,7 +173,7 @@ impl Pool {
     }
 
     pub(super) fn unlist(&self, caches: &mut CacheList, cache: &ThreadCache) {
-        cache.gate.shut(Key::NONE.0);
+        cache.lock.shut(Key::NONE.0);
         cache.pool.set(None);
         cache.stats.retire(self.counters());
         caches.remove(cache);
@@ -172,13 +183,13 @@ impl Pool {
 
     /// Takes cached blocks back to the node, and returns whether there were any. Where the kernel
     /// offers no barrier, only the calling thread's cache can be reached.
-    pub(super) fn empty_caches(&self, thread: &Thread, whose: Whose) -> bool {
+    pub(crate) fn empty_caches(&self, thread: &Thread, whose: Whose) -> bool {
         let own = thread.existing_cache_of(self);
         let caches = self.caches.lock();
         let is_closing = self.is_closed();
         let (mut held_any, mut any_borrowed) = (false, false);
         for cache in caches.iter().filter(|cache| whose.includes(cache)) {
-            cache.gate.shut(Key::NONE.0);
+            cache.lock.shut(Key::NONE.0);
             cache.is_borrowed.store(true, Relaxed);
             any_borrowed |= own.is_none_or(|own| !std::ptr::eq(own, cache));
         }
@@ -186,7 +197,7 @@ impl Pool {
         let has_barrier = any_borrowed && !is_forking() && process::barrier_on_all_threads();
         for cache in caches.iter().filter(|cache| cache.is_borrowed.swap(false, Relaxed)) {
             if has_barrier || own.is_some_and(|own| std::ptr::eq(own, cache)) {
-                while !cache.gate.is_vacant() {
+                while !cache.lock.is_vacant() {
                     process::nap(Duration::from_micros(20));
                 }
                 // SAFETY: the lock is held, and the cache is either this thread's, or shut before
@@ -194,16 +205,30 @@ impl Pool {
                 held_any |= unsafe { cache.empty_into(self) };
             }
             if !is_closing {
-                self.open_gate(cache);
+                self.open_to_owner(cache);
             }
         }
         held_any
     }
 
-    /// Everything that threads have counted, and the number of threads still counting.
-    pub(crate) fn totals(&self) -> (Totals, usize) {
+    /// What this pool's threads have counted and not yet retired, and how many they are. With
+    /// `retired`, which is read under the same lock, no exiting thread is missed or counted twice.
+    fn thread_totals(&self, retired: Option<&Counters>) -> (Totals, usize) {
         let caches = self.caches.lock();
         let stats = caches.iter().map(|cache| cache.stats.totals());
-        (stats.fold(Totals::retired(self.counters()), Totals::plus), self.threads())
+        (stats.fold(retired.map(Totals::retired).unwrap_or_default(), Totals::plus), self.threads())
     }
+}
+
+/// Everything that has been counted on `counters`, and the number of threads still counting.
+pub(crate) fn totals(counters: &Counters) -> (Totals, usize) {
+    let mut pools =
+        all_pools().filter(|pool| pool.uses_caches() && std::ptr::eq(pool.counters(), counters));
+    // What has retired is read first, so that a thread of a later pool which exits meanwhile is
+    // missed and not counted twice.
+    let first =
+        pools.next().map_or((Totals::retired(counters), 0), |it| it.thread_totals(Some(counters)));
+    pools
+        .map(|pool| pool.thread_totals(None))
+        .fold(first, |sum, it| (sum.0.plus(it.0), sum.1 + it.1))
 }

@@ -1,4 +1,5 @@
-//! A node's slabs of small blocks. Threads take and return blocks in batches.
+//! The central free lists: a pool's slabs of small blocks, from which thread caches take and to
+//! which they return blocks in batches.
 //!
 //! A bitmap in the pagemap says which blocks are free, so nothing is written into a free
 //! block, and blocks go out in address order. Relaxed throughout: the list's lock orders it.
@@ -7,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::pagemap::{self, Tag, record};
 use super::size_class::{Class, PAGE, SMALL_CLASSES, SlabShape};
-use super::span::SpanList;
+use super::span::{Span, SpanList};
 use super::{Pool, misuse, now_millis};
-use crate::os::Lock;
+use crate::os::{Lock, Rank};
 
 /// Threads in different shards share no lock, and seldom a cache line of blocks.
 pub(super) const SHARDS: usize = 16;
@@ -23,7 +24,7 @@ pub(super) struct Shard(pub(super) [Lock<SpanList>; SMALL_CLASSES]);
 
 impl Shard {
     pub(super) const fn new() -> Self {
-        Self([const { Lock::new(SpanList::EMPTY) }; _])
+        Self([const { Lock::new(Rank::Central, SpanList::EMPTY) }; _])
     }
 }
 
@@ -110,6 +111,7 @@ impl Pool {
     /// Makes a slab of the taken span at `slab`. Its first block is the caller's.
     pub(super) fn start_slab(&self, shard: usize, class: Class, slab: usize) {
         let shape = class.slab_shape();
+        debug_assert_eq!(Span::len_at(slab), shape.bytes);
         for (index, page) in (slab..slab + shape.bytes).step_by(PAGE).enumerate() {
             record(page).pages_into_slab.store(index as u8, Relaxed);
             Tag::new(self.key, Some(class)).put_on(page);
@@ -161,6 +163,7 @@ impl Pool {
             let free_blocks = &record(slab).count;
             let before = free_blocks.load(Relaxed) as usize;
             free_blocks.store((before + returned) as u32, Relaxed);
+            debug_assert!(before + returned <= shape.blocks, "a slab has too many free blocks");
             if before == 0 {
                 // At the back it has time to gather more frees before it is used again.
                 partial.push_back(slab);

@@ -1,4 +1,4 @@
-//! The real gate under loom: a thread frees another's blocks into its own cache while others
+//! The real lock under loom: a thread frees another's blocks into its own cache while others
 //! borrow that cache. Loom reports a race on the bin; the count at the end, a lost or doubled block.
 //!
 //! Loom has no barrier on all threads, so both it and the owner's compiler fence are full fences.
@@ -32,7 +32,7 @@ type Block = u8;
 
 /// A pool with one thread's cache.
 struct Pool {
-    gate: AsymmetricLock,
+    lock: AsymmetricLock,
     bin: UnsafeCell<Vec<Block>>,
     cache_list: Mutex<()>,
     slabs: Mutex<Vec<Block>>,
@@ -48,8 +48,8 @@ impl Pool {
     }
 
     fn in_cache<T>(&self, action: impl FnOnce(&mut Vec<Block>) -> T) -> Option<T> {
-        let outcome = (self.gate.enter() == KEY).then(|| self.with_bin(action));
-        self.gate.leave();
+        let outcome = (self.lock.enter() == KEY).then(|| self.with_bin(action));
+        self.lock.leave();
         outcome
     }
 
@@ -65,14 +65,14 @@ impl Pool {
 
     fn empty_cache(&self) {
         let _list = self.cache_list.lock().unwrap();
-        self.gate.shut(NO_KEY);
+        self.lock.shut(NO_KEY);
         fence(SeqCst);
-        while !self.gate.is_vacant() {
+        while !self.lock.is_vacant() {
             thread::yield_now();
         }
         let mut blocks = self.with_bin(std::mem::take);
         self.slabs.lock().unwrap().append(&mut blocks);
-        self.gate.open(KEY);
+        self.lock.open(KEY);
     }
 
     fn spawn<T: 'static>(self: &Arc<Self>, work: fn(&Self) -> T) -> JoinHandle<T> {
@@ -87,7 +87,7 @@ fn explore(preemptions: usize, scenario: fn(&Arc<Pool>) -> Option<Block>) {
     model.preemption_bound.get_or_insert(preemptions);
     model.check(move || {
         let pool = Arc::new(Pool {
-            gate: AsymmetricLock {
+            lock: AsymmetricLock {
                 key: sync::AtomicU32::new(KEY),
                 inside: sync::AtomicBool::new(false),
             },

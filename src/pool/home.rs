@@ -1,10 +1,9 @@
 //! Which node's memory is nearest to the CPU that a thread is on.
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::os::{Linux, MAX_NODES, NodeMask, nodes, thread};
+use crate::os::{Linux, MAX_NODES, NodeMask, Once, nodes, thread};
 use crate::types::NodeId;
 
 struct Machine {
@@ -14,12 +13,12 @@ struct Machine {
 }
 
 fn machine() -> &'static Machine {
-    static MACHINE: OnceLock<Machine> = OnceLock::new();
-    MACHINE.get().unwrap_or_else(|| {
+    static MACHINE: Once<Machine> = Once::new();
+    MACHINE.get_or_init(|| {
         let with_memory = nodes::with_memory(&Linux).unwrap_or(NodeMask::EMPTY);
         let first = NodeId::new(with_memory.iter().next().unwrap_or(0));
         let has_several = with_memory.iter().count() > 1;
-        MACHINE.get_or_init(|| Machine { with_memory, first, has_several })
+        Machine { with_memory, first, has_several }
     })
 }
 

@@ -1,48 +1,37 @@
-//! Cuts a node's regions into blocks: spans, slabs and thread caches, the pagemap that leads
-//! from a block back to its pool, and the thread record.
+//! Cuts a node's regions into blocks, as tcmalloc does: thread caches, central free lists and a
+//! page heap, with a pagemap that leads from any block back to its pool.
 //!
-//! Nothing here allocates or unwinds. Locks are taken in this order, and `fork` takes them all:
-//!
-//! 1. the creation of a pool that must be unique
-//! 2. the list of pools
-//! 3. one pool's list of caches
-//! 4. that pool's lists of slabs, by shard and then by class
-//! 5. that pool's heap
-//! 6. parked caches, metadata, the segment, bookings
-//!
-//! A thread inside its cache takes only 4 and 5. Users' code runs with no lock held.
+//! Nothing here allocates or unwinds. The lock order is that of [`Rank`]. A thread that is inside
+//! its cache takes only the locks of central free lists and the page heap, and users' code runs
+//! with no lock held.
 
-mod annex;
+mod allocate;
 mod asymmetric_lock;
 #[allow(unsafe_code)]
 mod bins;
 #[allow(unsafe_code)]
-mod blocks;
+mod block;
 #[allow(unsafe_code)]
 mod cache_list;
 mod central;
 mod decay;
-mod direct;
 #[allow(unsafe_code)]
 #[cfg(test)]
 mod foreign_free_model;
 #[allow(unsafe_code)]
 mod fork;
 mod free_index;
-#[allow(unsafe_code)]
 mod growth;
 mod home;
-#[allow(unsafe_code)]
-mod layer;
 mod misuse;
+#[allow(unsafe_code)]
 mod page_heap;
 #[allow(unsafe_code)]
 mod pagemap;
-#[allow(unsafe_code)]
 mod purge;
+mod request;
 mod size_class;
 mod span;
-#[allow(unsafe_code)]
 mod thread;
 #[allow(unsafe_code)]
 mod thread_cache;
@@ -51,9 +40,9 @@ mod thread_slot;
 mod thread_stats;
 #[cfg(any(test, fuzzing))]
 mod validate;
-#[allow(unsafe_code)]
 mod zeroing;
 
+/// What the asymmetric lock is built from, so that a model checker can put its own in their place.
 mod sync {
     pub(super) use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -63,28 +52,34 @@ mod sync {
     }
 }
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-pub(crate) use blocks::LiveBlock;
-pub(crate) use cache_list::divert_fast_paths;
-pub(crate) use fork::CREATION;
-pub(crate) use layer::{
-    Block, CachedLayer, Effort, Layer, Request, Resized, allocate_cached, allocate_default_cached,
-    free, free_cached, free_default_cached, resize, small_block_suits, small_size,
+#[cfg(numapool_preload)]
+pub(crate) use block::small_size;
+pub(crate) use block::{
+    Block, LiveBlock, allocate_cached, allocate_default_cached, free_cached, free_default_cached,
+    reallocate_cached, small_block_suits,
 };
-pub(crate) use pagemap::Key;
-pub(crate) use pagemap::owner;
-pub(crate) use size_class::{Class, MIN_ALIGN, PAGE, SMALL_MAX};
+pub(crate) use cache_list::{Whose, divert_fast_paths, totals};
+#[cfg(test)]
+pub(crate) use fork::for_each_lock;
+pub(crate) use fork::{CREATION, leave_parents_segment, prepare_process};
+pub(crate) use pagemap::{Key, owner};
+pub(crate) use purge::Purge;
+pub(crate) use request::{Effort, Request};
+use size_class::Class;
+#[cfg(numapool_preload)]
+pub(crate) use size_class::MIN_ALIGN;
+pub(crate) use size_class::SMALL_MAX;
 pub(crate) use thread::Thread;
-pub(crate) use thread_cache::Entered;
-pub(crate) use thread_stats::{BALANCE_BOUND, Totals, publish};
+pub(crate) use thread_stats::BALANCE_BOUND;
 
-use crate::os::{Lock, StaticRef, metadata, process};
-use crate::stats::{Counters, PoolKind};
-use crate::sub_allocator::{SubAllocator, SubAllocatorSettings};
+use crate::budget::Budget;
+use crate::os::{Lock, Rank, StaticRef, metadata, process};
+use crate::stats::Counters;
+use crate::sub_allocator::Source;
 use crate::types::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
 use central::{SHARDS, Shard};
@@ -92,21 +87,43 @@ use free_index::FreeIndex;
 use page_heap::PageHeap;
 use span::SpanList;
 
+/// What a pool is for, as far as the pool itself must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    General,
+    /// Has no thread caches, so that no memory idles in them.
+    Uncached,
+    /// Uncached, and registers its regions, of which it makes as few and as small as will do.
+    Staging,
+    /// Uncached, and decommits whatever is freed. Reused pages would stay where an earlier block's
+    /// users had put them.
+    FirstTouch,
+}
+
 /// A pool's control block. It is never unmapped, so handles to a closed pool stay safe.
 pub(crate) struct Pool {
     key: Key,
-    sub: &'static SubAllocator,
-    /// The top of this pool's stack of layers, where frees enter.
-    owner: OnceLock<&'static dyn Layer>,
+    source: &'static Source,
+    budget: &'static Budget,
+    counters: &'static Counters,
+    role: Role,
+    /// For a staging pool, its node's pool, whose callbacks are its own too.
+    host: Option<&'static Pool>,
     /// Milliseconds before free memory is given back; `None` for never.
     idle_delay: Option<u32>,
     /// Relaxed: `close` sets it before it takes the locks on the caches and the heap, and whoever
     /// returns memory reads it after taking one of those.
     closed: AtomicBool,
+    /// Written under the lock on `caches`. Relaxed: other readers only learn when to take that.
+    diverted_for_waiters: AtomicBool,
     /// The length of `caches`. Relaxed: it only guides choices that are right either way.
     threads: AtomicUsize,
     /// What each thread may cache of medium blocks. Relaxed, for the same reason.
     medium_budget: AtomicUsize,
+    /// The size that a staging pool's next region may have. Relaxed, for the same reason.
+    largest_region: AtomicUsize,
+    /// Whether the regions last taken from other nodes' staging pools did not help. Likewise.
+    pub(crate) took_in_vain: AtomicBool,
     older: StaticRef<Pool>,
     caches: Lock<CacheList>,
     shards: &'static [Shard; SHARDS],
@@ -115,7 +132,7 @@ pub(crate) struct Pool {
 
 /// The newest of all pools ever made; each links to the one before.
 static NEWEST_POOL: StaticRef<Pool> = StaticRef::empty();
-static POOL_LIST: Lock<()> = Lock::new(());
+static POOL_LIST: Lock<()> = Lock::new(Rank::PoolList, ());
 
 pub(crate) fn all_pools() -> impl Iterator<Item = &'static Pool> {
     std::iter::successors(NEWEST_POOL.get(), |pool| pool.older.get())
@@ -127,67 +144,42 @@ fn now_millis() -> u32 {
 }
 
 impl Pool {
-    const fn new(
-        key: Key,
-        sub: &'static SubAllocator,
-        shards: &'static [Shard; SHARDS],
-        heap: PageHeap,
-        delay: Option<u32>,
-    ) -> Self {
-        Self {
-            key,
-            sub,
-            owner: OnceLock::new(),
-            idle_delay: delay,
-            closed: AtomicBool::new(false),
-            threads: AtomicUsize::new(0),
-            medium_budget: AtomicUsize::new(0),
-            older: StaticRef::empty(),
-            caches: Lock::new(CacheList::EMPTY),
-            shards,
-            heap: Lock::new(heap),
-        }
-    }
-
-    /// Part of `create`, for callers that hold a lock during that: libc may allocate here.
-    pub(crate) fn prepare_process() {
-        fork::install_handlers();
-    }
-
-    /// Builds a sub-allocator, a pool over it and the layers that `wrap` puts round that, all on
-    /// their node. A delay of more than 24 days means never.
-    pub(crate) fn create<L: Layer>(
-        settings: SubAllocatorSettings,
+    /// Builds a pool on the node of `source`. A delay of more than 24 days means never.
+    pub(crate) fn create(
+        source: &'static Source,
+        role: Role,
+        host: Option<&'static Self>,
         idle_delay: Duration,
-        wrap: impl FnOnce(&'static Self) -> L,
-    ) -> Result<&'static L, Refusal> {
-        Self::create_within(settings, idle_delay, wrap, |stack| stack)
-    }
-
-    /// As `create`, where `wrap` makes something that has the layers inside it, at `top`.
-    pub(crate) fn create_within<T>(
-        settings: SubAllocatorSettings,
-        idle_delay: Duration,
-        wrap: impl FnOnce(&'static Self) -> T,
-        top: fn(&'static T) -> &'static dyn Layer,
-    ) -> Result<&'static T, Refusal> {
-        Self::prepare_process();
-        let (kernel, node) = (settings.kernel, settings.node);
-        let sub = SubAllocator::new(settings)?;
-        let sub = metadata::place(kernel, node, || sub)?;
+    ) -> Result<&'static Self, Refusal> {
+        let (kernel, node) = (source.kernel(), source.node());
         let key = Key::next().ok_or(Cause::System)?;
         let index = || metadata::place_each(kernel, node, || SpanList::EMPTY).map(FreeIndex::new);
-        let heap = PageHeap::new(index()?, index()?, kernel.page_size().max(PAGE));
-        let delay = i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs);
+        let heap = PageHeap::new(index()?, index()?, kernel.page_size().max(size_class::PAGE));
         let shards = metadata::place_each(kernel, node, Shard::new)?;
-        let pool = metadata::place(kernel, node, || Self::new(key, sub, shards, heap, delay))?;
-        let stack = metadata::place(kernel, node, || wrap(pool))?;
-        pool.owner.get_or_init(|| top(stack));
+        let pool = metadata::place(kernel, node, || Self {
+            key,
+            source,
+            budget: source.budget(),
+            counters: source.budget().counters(),
+            role,
+            host,
+            idle_delay: i32::try_from(idle_delay.as_millis()).ok().map(i32::unsigned_abs),
+            closed: AtomicBool::new(false),
+            diverted_for_waiters: AtomicBool::new(false),
+            threads: AtomicUsize::new(0),
+            medium_budget: AtomicUsize::new(0),
+            largest_region: AtomicUsize::new(growth::LARGEST_REGION),
+            took_in_vain: AtomicBool::new(false),
+            older: StaticRef::empty(),
+            caches: Lock::new(Rank::CacheList, CacheList::EMPTY),
+            shards,
+            heap: Lock::new(Rank::PageHeap, heap),
+        })?;
         pool.join_fork_under_way();
         let _list = POOL_LIST.lock();
         pool.older.set(NEWEST_POOL.get());
         NEWEST_POOL.set(Some(pool));
-        Ok(stack)
+        Ok(pool)
     }
 
     #[inline(always)]
@@ -196,28 +188,70 @@ impl Pool {
     }
 
     #[inline]
-    pub(crate) fn sub_allocator(&self) -> &'static SubAllocator {
-        self.sub
+    pub(crate) fn source(&self) -> &'static Source {
+        self.source
     }
 
     #[inline]
     pub(crate) fn node(&self) -> NodeId {
-        self.sub.node()
+        self.source.node()
+    }
+
+    #[inline]
+    pub(crate) fn budget(&self) -> &'static Budget {
+        self.budget
     }
 
     #[inline]
     pub(crate) fn counters(&self) -> &'static Counters {
-        self.sub.budget().counters()
+        self.counters
     }
 
-    /// Makes the pool known to the log and to readers of its counters.
-    pub(crate) fn identify(&self, kind: PoolKind) {
-        self.counters().identify(kind, self.node(), self.sub.budget().limit());
+    /// The pool that speaks for this one to pressure callbacks.
+    pub(crate) fn host(&self) -> &Self {
+        self.host.unwrap_or(self)
+    }
+
+    /// The pools that draw on the same node's budget, this one among them.
+    pub(crate) fn family(&self) -> impl Iterator<Item = &'static Self> + use<> {
+        let budget = self.budget;
+        all_pools().filter(|pool| pool.budget.has_same_root(budget))
+    }
+
+    #[inline]
+    pub(crate) fn is_staging(&self) -> bool {
+        self.role == Role::Staging
+    }
+
+    #[inline]
+    fn uses_caches(&self) -> bool {
+        self.role == Role::General
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.budget.queues().has_waiters()
+    }
+
+    #[inline]
+    pub(crate) fn is_diverted_for_waiters(&self) -> bool {
+        self.diverted_for_waiters.load(Relaxed)
+    }
+
+    /// For when memory has reached the node.
+    #[inline]
+    pub(crate) fn wake_waiters(&self) {
+        self.budget.queues().wake_first();
+        // Those that lack room to register are not in the node's queue. The count is Relaxed by the
+        // same argument as a queue's flag.
+        if self.is_staging() && self.counters.waiters.load(Relaxed) > 0 {
+            self.family().for_each(|pool| pool.budget.queues().own.wake_first());
+        }
     }
 
     /// The number of threads that have a cache here.
@@ -226,15 +260,12 @@ impl Pool {
         self.threads.load(Relaxed)
     }
 
-    pub(crate) fn largest_free(&self) -> usize {
-        self.heap.lock().dirty.largest()
+    /// The committed memory that is free.
+    pub(crate) fn dirty_bytes(&self) -> usize {
+        self.heap.lock().dirty.bytes()
     }
 
-    #[inline]
-    fn owner(&self) -> &'static dyn Layer {
-        match self.owner.get() {
-            Some(&owner) => owner,
-            None => process::die(format_args!("a pool was used before it was built")),
-        }
+    pub(crate) fn largest_free(&self) -> usize {
+        self.heap.lock().dirty.largest()
     }
 }

@@ -1,10 +1,13 @@
-//! A pool's pages as spans: fitting, splitting and merging. Only arithmetic; `growth` and `purge`
-//! make the system calls, with the heap unlocked.
+//! The page heap: a pool's address space as spans, which it fits, splits and merges.
+//!
+//! A free span is *dirty* if it is committed, and *retained* if it is only address space. There is
+//! only arithmetic here. `growth` and `purge` withdraw spans, and make their system calls with the
+//! heap unlocked.
 
 use super::free_index::{FreeIndex, align_up};
 use super::size_class::PAGE;
-use super::span::{Edges, Span, State};
-use crate::os::Extent;
+use super::span::{Edges, Span, SpanList, State};
+use crate::os::{Extent, Kernel, Pages};
 use crate::sub_allocator::HUGE_PAGE;
 
 /// What a caller wants of the heap.
@@ -30,11 +33,59 @@ pub(super) struct Appetite {
     pub(super) most: usize,
 }
 
-/// Retained pages that one thread has taken, to commit them.
+/// Pages that were free, and that one thread has taken out of the heap to commit or decommit them.
+pub(super) struct Withdrawn {
+    span: Span,
+    /// The start of the free span that they were cut from.
+    open_from: usize,
+}
+
+impl Withdrawn {
+    pub(super) fn span(&self) -> &Span {
+        &self.span
+    }
+
+    pub(super) fn pages(&self, kernel: &'static dyn Kernel) -> Pages<'_> {
+        // SAFETY: the span is whole granules, was free, and is out of the heap until this value is
+        // given up. That also keeps its reservation from being unmapped.
+        unsafe { Pages::unused(kernel, self.span.extent(), self.open_from) }
+    }
+
+    /// For putting it back.
+    pub(super) fn into_span(self) -> Span {
+        self.span
+    }
+
+    /// Gives it back if the kernel refuses.
+    pub(super) fn unmap(self, kernel: &dyn Kernel) -> Result<(), Self> {
+        assert!(self.span.edges.enclose(Edges::RESERVATION));
+        // SAFETY: a whole reservation that was free, and that the heap no longer has.
+        unsafe { kernel.unmap(self.span.extent()) }.or(Err(self))
+    }
+}
+
+/// Several, linked through their own records.
+pub(super) struct Withdrawals(SpanList);
+
+impl Withdrawals {
+    pub(super) const NONE: Self = Self(SpanList::EMPTY);
+
+    pub(super) fn push(&mut self, withdrawn: Withdrawn) {
+        self.0.push_back(withdrawn.span.start);
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.first().is_none()
+    }
+
+    pub(super) fn into_iter(self) -> impl Iterator<Item = Withdrawn> {
+        self.0.iter().map(|start| Withdrawn { span: Span::at(start), open_from: start })
+    }
+}
+
+/// Retained pages on their way to being committed.
 pub(super) struct Claim {
-    pub(super) span: Span,
-    /// The start of the retained span that they were cut from.
-    pub(super) open_from: usize,
+    pub(super) pages: Withdrawn,
     /// Whether there is more than the goal needs.
     pub(super) has_spare: bool,
 }
@@ -45,13 +96,13 @@ pub(super) struct PageHeap {
     pub(super) retained: FreeIndex,
     /// What retained spans are multiples of: a page of ours or of the kernel, whichever is larger.
     pub(super) granule: usize,
-    /// Commits with spare pages and decommits under way. Each may leave room for others.
-    pub(super) in_transit: usize,
+    /// All the address space.
+    pub(super) reserved: usize,
 }
 
 impl PageHeap {
     pub(super) const fn new(dirty: FreeIndex, retained: FreeIndex, granule: usize) -> Self {
-        Self { dirty, retained, granule, in_transit: 0 }
+        Self { dirty, retained, granule, reserved: 0 }
     }
 
     #[inline]
@@ -62,6 +113,7 @@ impl PageHeap {
     /// Adds a dirty or retained span, merged with its like on either side.
     #[inline]
     pub(super) fn insert(&mut self, mut span: Span) {
+        debug_assert!(span.state != State::Taken && span.len > 0, "{span:x?} is not free");
         let (index, freed_at) = (self.index(span.state), span.freed_at);
         if let Some(left) = span.left(span.state) {
             index.remove(&left);
@@ -80,7 +132,9 @@ impl PageHeap {
 
     /// Takes `wanted` out of a free span, and leaves the rest free.
     #[inline]
-    pub(super) fn carve(&mut self, free: &Span, wanted: Extent) -> Span {
+    fn carve(&mut self, free: &Span, wanted: Extent) -> Span {
+        debug_assert!(free.state != State::Taken, "{free:x?} is not free");
+        debug_assert!(free.start <= wanted.start && wanted.end() <= free.end() && wanted.len > 0);
         let index = self.index(free.state);
         index.remove(free);
         for (start, end) in [(free.start, wanted.start), (wanted.end(), free.end())] {
@@ -91,6 +145,11 @@ impl PageHeap {
         let taken = Span { state: State::Taken, ..free.part(wanted.start, wanted.end()) };
         taken.store();
         taken
+    }
+
+    pub(super) fn withdraw(&mut self, free: &Span, wanted: Extent) -> Withdrawn {
+        debug_assert!((wanted.start | wanted.len).is_multiple_of(self.granule));
+        Withdrawn { span: self.carve(free, wanted), open_from: free.start }
     }
 
     /// Meets a goal from dirty memory, if it can.
@@ -125,6 +184,7 @@ impl PageHeap {
     #[inline]
     pub(super) fn give_back(&mut self, start: usize, kept: usize, now: u32) {
         let span = Span::at(start);
+        debug_assert!(span.state == State::Taken && kept < span.len, "{span:x?} is not taken");
         if kept > 0 {
             span.part(start, start + kept).store();
         }
@@ -161,14 +221,14 @@ impl PageHeap {
         let allowed_end =
             start + appetite.most.min(retained.end() - start) / self.granule * self.granule;
         let end = hoped_end.min(allowed_end).max(needed_end);
-        let span = self.carve(&retained, Extent::between(start, end));
-        Some(Claim { span, open_from: retained.start, has_spare: end > needed_end })
+        let pages = self.withdraw(&retained, Extent::between(start, end));
+        Some(Claim { pages, has_spare: end > needed_end })
     }
 
     /// Takes a reservation that is wholly retained.
-    pub(super) fn take_unused_reservation(&mut self) -> Option<Span> {
+    pub(super) fn take_unused_reservation(&mut self) -> Option<Withdrawn> {
         let is_whole = |span: &Span| span.edges.enclose(Edges::RESERVATION);
         let unused = self.retained.largest_first(HUGE_PAGE).find(is_whole)?;
-        Some(self.carve(&unused, unused.extent()))
+        Some(self.withdraw(&unused, unused.extent()))
     }
 }

@@ -73,7 +73,7 @@ impl Key {
         Self(bits)
     }
 
-    /// On a gate, turns the fast paths away, and lets only the slow ones in.
+    /// On a cache's lock, turns the fast paths away, and lets only the slow ones in.
     pub(super) fn diverted(self) -> Self {
         Self(self.0 | DIVERTED)
     }
@@ -171,10 +171,18 @@ pub(super) fn handed_out_bit(address: usize) -> (&'static AtomicU64, u64) {
     (&our_leaf(address).handed_out[granule / 64], 1 << (granule % 64))
 }
 
-/// The pool that last reserved `address`. Meaningful only for an address that a pool has now.
+/// The pool that has reserved `address`.
 #[inline]
 pub(crate) fn owner(address: usize) -> Option<&'static Pool> {
     leaf(address)?.owners[address % LEAF_SPAN / HUGE_PAGE].get()
+}
+
+/// `None` must come before the address space is unmapped, after which anyone may get it.
+pub(super) fn set_owner(reservation: Extent, pool: Option<&'static Pool>) {
+    for piece in reservation.pieces(LEAF_SPAN) {
+        let owners = &our_leaf(piece.start).owners[piece.start % LEAF_SPAN / HUGE_PAGE..];
+        owners[..piece.len / HUGE_PAGE].iter().for_each(|owner| owner.set(pool));
+    }
 }
 
 fn extent_of(leaf: &Leaf) -> Extent {
@@ -185,17 +193,14 @@ fn extent_of(leaf: &Leaf) -> Extent {
 pub(super) fn claim(reservation: Extent, pool: &'static Pool) -> Result<(), Refusal> {
     for piece in reservation.pieces(LEAF_SPAN) {
         let slot = LEAVES.get(piece.start / LEAF_SPAN).ok_or(Cause::AddressSpace)?;
-        let is_new = slot.get().is_none() && add_leaf(slot, pool.sub.kernel())?;
+        let is_new = slot.get().is_none() && add_leaf(slot, pool.source.kernel())?;
         let leaf = our_leaf(piece.start);
-        if (is_new || piece.len == LEAF_SPAN) && pool.sub.policy().is_some() {
+        if (is_new || piece.len == LEAF_SPAN) && pool.source.policy().is_some() {
             // Records work from any node, so a denied binding only costs speed.
             let _ = Linux.bind(extent_of(leaf), Binding::Prefer(pool.node()), Existing::Ignore);
         }
-        let first = piece.start % LEAF_SPAN / HUGE_PAGE;
-        for owner in &leaf.owners[first..][..piece.len / HUGE_PAGE] {
-            owner.set(Some(pool));
-        }
     }
+    set_owner(reservation, Some(pool));
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! Gives free memory and address space back to the kernel.
 
-use super::page_heap::PageHeap;
+use super::page_heap::{PageHeap, Withdrawals};
 use super::size_class::PAGE;
-use super::span::{Edges, Span, SpanList, State};
+use super::span::{Edges, Span, State};
 use super::{Pool, Thread, pagemap};
 use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
@@ -12,7 +12,7 @@ use crate::types::{KIB, MIB};
 const LEAST_DECAYED: usize = 128 * KIB;
 
 #[derive(Clone, Copy)]
-pub(super) enum Purge {
+pub(crate) enum Purge {
     Everything,
     AtLeast(usize),
     /// Every span that was free for `delay` milliseconds at `now`.
@@ -46,19 +46,19 @@ impl Purge {
     }
 
     /// Takes the chosen pages out of the heap in one pass.
-    fn take_from(self, heap: &mut PageHeap, whole_regions: bool) -> SpanList {
+    fn take_from(self, heap: &mut PageHeap, whole_regions: bool) -> Withdrawals {
         let (least, mut wanted) = match self {
             Self::Everything | Self::Unused { .. } => (PAGE, usize::MAX),
             Self::AtLeast(bytes) => (PAGE, bytes),
             Self::Idle { keep, .. } => (LEAST_DECAYED, heap.dirty.bytes().saturating_sub(keep)),
         };
-        let mut taken = SpanList::EMPTY;
+        let mut taken = Withdrawals::NONE;
         let mut cursor = heap.dirty.cursor(least);
         while wanted > 0
             && let Some(span) = cursor.next(&heap.dirty)
         {
             if let Some(part) = self.part_of(&span, heap.granule, whole_regions) {
-                taken.push_back(heap.carve(&span, part).start);
+                taken.push(heap.withdraw(&span, part));
                 wanted = wanted.saturating_sub(part.len);
             }
         }
@@ -72,33 +72,30 @@ fn forget_inner_records(span: &Span) {
 
 impl Pool {
     /// Decommits free spans, and returns how many bytes.
-    pub(super) fn purge(&self, thread: &Thread, purge: Purge) -> usize {
-        // An annex's visitor is never called from within itself.
-        if self.is_annex() && thread.is_calling_out(self) {
+    pub(crate) fn purge(&'static self, thread: &Thread, purge: Purge) -> usize {
+        // A staging pool's visitor is never called from within itself.
+        if self.is_staging() && thread.is_calling_out(self) {
             return 0;
         }
         // Asking about visitors fixes their list, which an unused pool must not do.
-        if self.heap.lock().dirty.bytes() == 0 {
+        if self.dirty_bytes() == 0 {
             return 0;
         }
-        let whole_regions = self.sub.is_visited();
+        let whole_regions = self.source.is_visited();
         let mut heap = self.heap.lock();
         let taken = purge.take_from(&mut heap, whole_regions);
-        if taken.first().is_none() {
+        if taken.is_empty() {
             return 0;
         }
-        self.begin_transit(&mut heap);
+        self.budget().begin_transit();
         drop(heap);
-
         let mut purged = 0;
-        for mut span in taken.iter().map(Span::at) {
-            let extent = span.extent();
-            // SAFETY: the span was free and is taken until it is inserted below. It is whole
-            // granules, or one whole region where there are visitors.
-            let decommit = || unsafe { self.sub.decommit(extent) };
-            span.state = State::Dirty;
-            span.nonzero = span.len;
-            if thread.call_out(self, decommit) {
+        for withdrawn in taken.into_iter() {
+            let pages = withdrawn.pages(self.source.kernel());
+            let is_gone = thread.call_out(self, || self.source.decommit(pages));
+            let mut span = withdrawn.into_span();
+            (span.state, span.nonzero) = (State::Dirty, span.len);
+            if is_gone {
                 forget_inner_records(&span);
                 span.state = State::Retained;
                 span.edges = span.edges.without(Edges::REGION);
@@ -107,32 +104,35 @@ impl Pool {
             self.heap.lock().insert(span);
         }
         self.review_medium_budget();
-        self.end_transits(&mut self.heap.lock(), 1);
+        self.budget().end_transits(1);
         // The visitor may have freed a block or closed the pool, and no later call need come.
-        if purged > 0 && self.is_annex() && self.is_closed() {
-            purged += self.decommit_idle(thread);
+        if purged > 0 && self.is_staging() && self.is_closed() {
+            purged += self.purge(thread, Purge::Everything);
             self.release_reservations();
         }
         purged
     }
 
     /// Unmaps the reservations that hold nothing, and returns whether there were any.
-    pub(super) fn release_reservations(&self) -> bool {
+    pub(super) fn release_reservations(&'static self) -> bool {
         let mut released = false;
         loop {
             let Some(unused) = self.heap.lock().take_unused_reservation() else { return released };
-            // Before the unmapping, after which the addresses may be another pool's.
-            pagemap::forget(unused.extent());
-            // SAFETY: a whole reservation that was retained, and that the heap no longer has.
-            if !unsafe { self.sub.release(unused.extent()) } {
-                self.heap.lock().insert(Span::reservation(unused.extent()));
+            let extent = unused.span().extent();
+            // Before the unmapping, after which the addresses may be anyone's.
+            pagemap::forget(extent);
+            pagemap::set_owner(extent, None);
+            if unused.unmap(self.source.kernel()).is_err() {
+                pagemap::set_owner(extent, Some(self));
+                self.heap.lock().insert(Span::reservation(extent));
                 return released;
             }
+            self.heap.lock().reserved -= extent.len;
             released = true;
         }
     }
 
-    /// Spans that went retained piece by piece have left the records between the pieces behind.
+    /// Spans that were decommitted piece by piece have left the records between the pieces behind.
     pub(super) fn forget_retained_records(&self) {
         // Locked throughout, so that no span is claimed while its records are zeroed.
         for span in self.heap.lock().retained.largest_first(MIB) {
@@ -140,13 +140,8 @@ impl Pool {
         }
     }
 
-    /// Decommits every free span, and returns how many bytes.
-    pub(crate) fn decommit_idle(&self, thread: &Thread) -> usize {
-        self.purge(thread, Purge::Everything)
-    }
-
-    /// Gives back free memory and address space, and returns whether there was any.
-    pub(super) fn release_idle(&self, thread: &Thread) -> bool {
-        (self.decommit_idle(thread) > 0) | self.release_reservations()
+    /// Gives back all free memory and address space, and returns whether there was any.
+    pub(crate) fn release_idle(&'static self, thread: &Thread) -> bool {
+        (self.purge(thread, Purge::Everything) > 0) | self.release_reservations()
     }
 }

@@ -116,6 +116,7 @@ impl Span {
 
     #[inline]
     pub(super) fn store(&self) {
+        debug_assert!((self.start | self.len).is_multiple_of(PAGE));
         let first = record(self.start);
         for record in [first, record(self.end() - PAGE)] {
             record.pages.store((self.len / PAGE) as u32, Relaxed);
@@ -166,6 +167,7 @@ impl Span {
     /// not keep a vast idle neighbour young.
     #[inline]
     pub(super) fn joined(&self, right: &Self) -> Self {
+        debug_assert_eq!(self.end(), right.start);
         Self {
             len: self.len + right.len,
             edges: Edges(self.edges.0 & Edges::AT_START | right.edges.0 & Edges::AT_END),

@@ -2,12 +2,15 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::mem::offset_of;
 
-use super::decay::{self, UPKEEP_MILLIS};
+use super::decay::{self, DECAY_MILLIS};
 use super::thread_cache::{NO_CACHE, ThreadCache};
 use super::thread_stats::ThreadStats;
 use super::{Key, Pool, home, thread_slot};
+use crate::os::c_runtime::ThreadExitHook;
 use crate::os::{self, process};
+use crate::stats::Counters;
 use crate::types::NodeId;
 
 /// Pools share slots by the low bits of their keys. A miss costs a walk of the thread's list.
@@ -32,19 +35,51 @@ pub(crate) struct Thread {
     default_cache: Cell<&'static ThreadCache>,
     slots: [Cell<&'static ThreadCache>; SLOTS],
     first_cache: Cell<Option<&'static ThreadCache>>,
-    last_upkeep: Cell<u64>,
-    /// Until this time, the thread is taken to be confined to one node.
-    confined_until: Cell<u64>,
+    last_decay: Cell<u64>,
+    pub(crate) steering: Steering,
     /// The CPU on which `home` was found, plus two; zero at first.
     cpu_mark: Cell<c_int>,
     home: Cell<u32>,
-    /// The node that the global allocator was told to use, plus one.
-    chosen_node: Cell<u32>,
+
     /// The keys of the pools whose visitors or callbacks this thread is running.
     call_outs: [Cell<u32>; TRACKED_CALL_OUTS],
     call_out_depth: Cell<u32>,
     uncached_calls: Cell<u8>,
+    /// Whether a pressure callback is running, of any pool.
+    pub(crate) is_in_callback: Cell<bool>,
     life: Cell<Life>,
+}
+
+/// The assembly fills in the links to `NO_CACHE`, and takes them to be the first fields.
+const _: () = assert!(offset_of!(Thread, first_cache) == (1 + SLOTS) * size_of::<usize>());
+const _: () = assert!(offset_of!(Thread, default_cache) == 0 && align_of::<Thread>() <= 64);
+
+/// What the global heap remembers of where this thread's blocks go. All zeros means "not known".
+#[repr(C)]
+pub(crate) struct Steering {
+    /// When the kernel is next asked about the thread, in coarse milliseconds.
+    pub(crate) trusted_until: Cell<u64>,
+    /// What the thread's pool had committed when it was last asked.
+    pub(crate) committed_then: Cell<usize>,
+    /// The node that a guard has chosen, plus one.
+    chosen_node: Cell<u32>,
+    /// The answer, which the global heap packs.
+    pub(crate) route: Cell<u32>,
+    /// Which nodes' CPUs the thread can run on, likewise.
+    pub(crate) confinement: Cell<u8>,
+}
+
+impl Steering {
+    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+    const fn new() -> Self {
+        Self {
+            trusted_until: Cell::new(0),
+            committed_then: Cell::new(0),
+            chosen_node: Cell::new(0),
+            route: Cell::new(0),
+            confinement: Cell::new(0),
+        }
+    }
 }
 
 impl Thread {
@@ -54,11 +89,11 @@ impl Thread {
             default_cache: Cell::new(&NO_CACHE),
             slots: [const { Cell::new(&NO_CACHE) }; SLOTS],
             first_cache: Cell::new(None),
-            last_upkeep: Cell::new(0),
-            confined_until: Cell::new(0),
+            last_decay: Cell::new(0),
+            steering: Steering::new(),
             cpu_mark: Cell::new(0),
             home: Cell::new(0),
-            chosen_node: Cell::new(0),
+            is_in_callback: Cell::new(false),
             call_outs: [const { Cell::new(0) }; TRACKED_CALL_OUTS],
             call_out_depth: Cell::new(0),
             uncached_calls: Cell::new(0),
@@ -71,7 +106,7 @@ impl Thread {
         thread_slot::current()
     }
 
-    /// One of this thread's caches or `NO_CACHE`; the key on its gate says whether it is `key`'s.
+    /// One of this thread's caches or `NO_CACHE`; the key on its lock says whether it is `key`'s.
     #[inline(always)]
     pub(super) fn slot(&self, key: Key) -> &'static ThreadCache {
         self.slots[key.serial() % SLOTS].get()
@@ -96,11 +131,11 @@ impl Thread {
     }
 
     pub(crate) fn chosen_node(&self) -> Option<NodeId> {
-        self.chosen_node.get().checked_sub(1).map(NodeId::new)
+        self.steering.chosen_node.get().checked_sub(1).map(NodeId::new)
     }
 
     pub(crate) fn choose_node(&self, node: Option<NodeId>) {
-        self.chosen_node.set(node.map_or(0, |node| node.get().saturating_add(1)));
+        self.steering.chosen_node.set(node.map_or(0, |node| node.get().saturating_add(1)));
         self.default_cache.set(&NO_CACHE);
     }
 
@@ -127,6 +162,13 @@ impl Thread {
         self.cache_of(pool).map(|cache| &cache.stats)
     }
 
+    /// The live bytes that this thread has counted on `counters` and not yet told other threads of.
+    pub(crate) fn unpublished_balance(&self, counters: &Counters) -> isize {
+        let counts_there = |pool: &Pool| std::ptr::eq(pool.counters(), counters);
+        let caches = self.caches().filter(|cache| cache.pool.get().is_some_and(counts_there));
+        caches.map(|cache| cache.stats.balance()).sum()
+    }
+
     #[cold]
     fn find_or_open_cache(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
         if self.life.get() == Life::Unseen {
@@ -144,20 +186,25 @@ impl Thread {
     }
 
     fn open_cache(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
-        if self.life.get() != Life::Running || pool.is_closed() {
+        if self.life.get() != Life::Running || pool.is_closed() || !pool.uses_caches() {
             return None;
         }
-        while self.close_one_cache(Pool::is_closed).is_some() {}
+        while let Some(closed) = self.pools().find(|pool| pool.is_closed()) {
+            closed.close_cache(self);
+        }
         let cache = pool.open_cache(self.home() != pool.node())?;
         cache.next_of_thread.set(self.first_cache.replace(Some(cache)));
         Some(cache)
     }
 
-    /// Closes a cache whose pool is `chosen`, and returns the pool and whether it got any memory.
-    fn close_one_cache(&self, chosen: fn(&Pool) -> bool) -> Option<(&'static Pool, bool)> {
-        let (cache, pool) = self
-            .caches()
-            .find_map(|cache| Some((cache, cache.pool.get().filter(|p| chosen(p))?)))?;
+    /// The pools in which this thread has a cache.
+    fn pools(&self) -> impl Iterator<Item = &'static Pool> + use<> {
+        self.caches().filter_map(|cache| cache.pool.get())
+    }
+
+    /// Removes every link from this thread to its cache for `pool`, and returns that cache.
+    pub(super) fn disown_cache(&self, pool: &Pool) -> Option<&'static ThreadCache> {
+        let cache = self.existing_cache_of(pool)?;
         let is_it = |other: &ThreadCache| std::ptr::eq(other, cache);
         let next = cache.next_of_thread.get();
         match self.caches().find(|other| other.next_of_thread.get().is_some_and(is_it)) {
@@ -168,8 +215,7 @@ impl Thread {
         {
             slot.set(&NO_CACHE);
         }
-        // SAFETY: the cache is this thread's, and every link that led to it is gone.
-        Some((pool, unsafe { pool.close_cache(cache) }))
+        Some(cache)
     }
 
     /// A thread that allocates is not past its destructors, or will be told when it is.
@@ -184,18 +230,19 @@ impl Thread {
     fn register(&self) {
         // Set first, because registering may allocate.
         self.life.set(Life::Running);
-        self.last_upkeep.set(process::coarse_millis());
-        if !thread_slot::call_finish_at_exit() {
+        self.last_decay.set(process::coarse_millis());
+        static AT_EXIT: ThreadExitHook = ThreadExitHook::new(|| Thread::current().finish());
+        if !AT_EXIT.arm() {
             self.finish();
         }
     }
 
     pub(super) fn finish(&self) {
         self.life.set(Life::Finished);
-        while let Some((pool, got_memory)) = self.close_one_cache(|_| true) {
-            if got_memory {
-                pool.release_if_closed(self);
-                pool.owner().memory_returned();
+        while let Some(pool) = self.pools().next() {
+            if pool.close_cache(self) {
+                pool.release_unwanted(self);
+                pool.wake_waiters();
             }
         }
     }
@@ -217,17 +264,9 @@ impl Thread {
 
     /// For when numapool itself has changed the thread's affinity.
     pub(crate) fn note_new_affinity(&self) {
-        self.confined_until.set(0);
+        self.steering.trusted_until.set(0);
+        self.default_cache.set(&NO_CACHE);
         self.home();
-    }
-
-    /// Whether the thread can run on one node only. A yes from `ask` is trusted for `millis`.
-    pub(crate) fn is_confined(&self, millis: u64, ask: fn() -> bool) -> bool {
-        let now = process::coarse_millis();
-        if now >= self.confined_until.get() && ask() {
-            self.confined_until.set(now + millis);
-        }
-        now < self.confined_until.get()
     }
 
     #[cold]
@@ -239,6 +278,7 @@ impl Thread {
         if self.home.replace(home.get()) == home.get() {
             return;
         }
+        self.steering.trusted_until.set(0);
         self.default_cache.set(&NO_CACHE);
         for cache in self.caches() {
             if let Some(pool) = cache.pool.get() {
@@ -266,16 +306,16 @@ impl Thread {
     #[inline]
     pub(crate) fn is_calling_out(&self, pool: &Pool) -> bool {
         self.call_outs.get(..self.call_out_depth.get() as usize).map_or_else(
-            || pool.sub.takes_visitors(),
+            || pool.source.takes_visitors(),
             |keys| keys.iter().any(|key| key.get() == pool.key.0),
         )
     }
 
     /// Called now and then from the slow path. Runs no user's code.
     #[inline]
-    pub(crate) fn upkeep(&self) {
+    pub(crate) fn decay_if_due(&self) {
         let now = process::coarse_millis();
-        if now >= self.last_upkeep.get() + UPKEEP_MILLIS {
+        if now >= self.last_decay.get() + DECAY_MILLIS {
             self.tidy(now);
         }
     }
@@ -283,14 +323,9 @@ impl Thread {
     /// A few cached blocks can pin many slabs, so even a busy thread lets go of them regularly.
     #[cold]
     fn tidy(&self, now: u64) {
-        self.last_upkeep.set(now);
-        for cache in self.caches() {
-            if let Some(pool) = cache.pool.get().filter(|pool| pool.takes_upkeep())
-                // SAFETY: the cache is this thread's, and upkeep never runs inside one.
-                && let Some(mut entered) = unsafe { cache.enter_if(|key| key.undiverted() == pool.key) }
-            {
-                pool.empty_bins(entered.bins());
-            }
+        self.last_decay.set(now);
+        for pool in self.pools().filter(|pool| pool.takes_decay()) {
+            self.flush_cache(pool);
         }
         decay::sweep(self, now);
     }

@@ -1,4 +1,7 @@
-//! One thread's cache for one pool.
+//! One thread's cache for one pool: its free blocks, and its count of what it allocated and freed.
+//!
+//! The owner uses it without atomic read-modify-writes. Another thread may still empty it, so both
+//! go through an [`AsymmetricLock`], whose key also tells the fast path which pool the cache is for.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -8,13 +11,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use super::asymmetric_lock::AsymmetricLock;
 use super::bins::Bins;
 use super::thread_stats::{Charge, ThreadStats};
-use super::{Class, Key, Pool};
+use super::{Block, Class, Key, Pool, Thread, misuse};
 use crate::os::StaticRef;
 
 /// Never unmapped: when its thread ends, it is parked for the next thread on its node.
 #[repr(C, align(128))]
 pub(crate) struct ThreadCache {
-    pub(super) gate: AsymmetricLock,
+    pub(super) lock: AsymmetricLock,
     pub(crate) stats: ThreadStats,
     bins: UnsafeCell<Bins>,
     pub(super) pool: StaticRef<Pool>,
@@ -24,23 +27,23 @@ pub(crate) struct ThreadCache {
     // The rest belongs to whoever has the pool's lock on its caches.
     pub(super) previous_of_pool: StaticRef<ThreadCache>,
     pub(super) next_of_pool: StaticRef<ThreadCache>,
-    /// The count of calls when upkeep last looked, and when the cache was last emptied for others.
+    /// The count of calls when decay last looked, and when the cache was last emptied for others.
     pub(super) calls_when_seen: AtomicU64,
     pub(super) calls_when_emptied: AtomicU64,
     pub(super) is_borrowed: AtomicBool,
 }
 
-// SAFETY: the bins are reached only through the gate, which admits one thread at a time.
+// SAFETY: the bins are reached only through the lock, which admits one thread at a time.
 unsafe impl Sync for ThreadCache {}
 
-/// Stands in wherever a thread has no cache, so that the fast path needs no test for that. Its
-/// gate is shut for good.
+/// Stands in wherever a thread has no cache, so that the fast path needs no test for that. It is
+/// shut for good.
 pub(super) static NO_CACHE: ThreadCache = ThreadCache::new(Bins::without_slots());
 
 impl ThreadCache {
     pub(super) const fn new(bins: Bins) -> Self {
         Self {
-            gate: AsymmetricLock {
+            lock: AsymmetricLock {
                 key: AtomicU32::new(Key::NONE.0),
                 inside: AtomicBool::new(false),
             },
@@ -67,7 +70,7 @@ impl ThreadCache {
         self.pool.get().is_some_and(|own| std::ptr::eq(own, pool))
     }
 
-    /// Enters the cache if `accept` makes something of the key on its gate.
+    /// Enters the cache if `accept` makes something of the key on its lock.
     ///
     /// # Safety
     ///
@@ -78,7 +81,7 @@ impl ThreadCache {
         &'static self,
         accept: impl FnOnce(Key) -> Option<T>,
     ) -> Option<(Entered, T)> {
-        let key = Key(self.gate.enter());
+        let key = Key(self.lock.enter());
         let entered = Entered { cache: self, not_send: PhantomData };
         Some((entered, accept(key)?))
     }
@@ -100,7 +103,7 @@ impl ThreadCache {
     /// # Safety
     ///
     /// The caller must hold the pool's lock on its caches, and either own the cache and not be
-    /// inside it, or have shut its gate, forced the barrier and seen it vacant.
+    /// inside it, or have shut its lock, forced the barrier and seen it vacant.
     pub(super) unsafe fn empty_into(&self, pool: &Pool) -> bool {
         // SAFETY: the lock keeps other borrowers out, and the owner is out too.
         pool.empty_bins(unsafe { &mut *self.bins.get() })
@@ -108,7 +111,7 @@ impl ThreadCache {
 }
 
 /// A thread's exclusive use of its cache.
-pub(crate) struct Entered {
+pub(super) struct Entered {
     cache: &'static ThreadCache,
     not_send: PhantomData<*const ()>,
 }
@@ -116,13 +119,13 @@ pub(crate) struct Entered {
 impl Entered {
     #[inline(always)]
     pub(super) fn bins(&mut self) -> &mut Bins {
-        // SAFETY: the gate was open when this thread entered, so no borrower comes in until the
+        // SAFETY: the lock was open when this thread entered, so no borrower comes in until the
         // drop, and this is the thread's only `Entered` for the cache.
         unsafe { &mut *self.cache.bins.get() }
     }
 
     #[inline(always)]
-    pub(crate) fn charge(&mut self, class: Class) -> Charge {
+    pub(super) fn charge(&mut self, class: Class) -> Charge {
         self.bins().of(class).charge()
     }
 
@@ -131,16 +134,59 @@ impl Entered {
         self.cache.shard()
     }
 
+    /// The fast path's pop. Declines if the bin is empty, or the thread's stats are due.
     #[inline(always)]
-    pub(crate) fn stats(&self) -> &'static ThreadStats {
-        &self.cache.stats
+    pub(super) fn take(mut self, class: Class) -> Option<Block> {
+        let allocated = &self.cache.stats.allocated;
+        let mut bin = self.bins().of(class);
+        let (remainder, size) = (allocated.after(bin.charge())?, bin.charge().size());
+        let address = bin.pop()?;
+        allocated.settle(remainder);
+        misuse::small::hand_out(address);
+        Some(Block { address, size, nonzero: size })
+    }
+
+    /// The fast path's push. Declines if the bin is full, or the thread's stats are due.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be a live block of this class in the cache's pool, which the caller gives up
+    /// if the result is `true`.
+    #[inline(always)]
+    pub(super) unsafe fn put(&mut self, class: Class, address: usize) -> bool {
+        let freed = &self.cache.stats.freed;
+        let mut bin = self.bins().of(class);
+        let Some(remainder) = freed.after(bin.charge()) else { return false };
+        let is_cached = bin.push(address);
+        if is_cached {
+            freed.settle(remainder);
+            misuse::small::take_back(address);
+        }
+        is_cached
+    }
+}
+
+impl Thread {
+    /// For the slow path, which may enter a cache that turns the fast path away.
+    #[inline]
+    pub(super) fn enter_cache(&self, pool: &'static Pool) -> Option<Entered> {
+        let cache = self.cache_of(pool)?;
+        debug_assert!(cache.lock.is_vacant(), "a thread enters its cache twice");
+        // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
+        unsafe { cache.enter_if(|key| key.undiverted() == pool.key) }
+    }
+
+    /// Returns this thread's cached blocks to `pool`, and says whether there were any.
+    pub(crate) fn flush_cache(&self, pool: &'static Pool) -> bool {
+        let cache = self.existing_cache_of(pool).and_then(|_| self.enter_cache(pool));
+        cache.is_some_and(|mut cache| pool.empty_bins(cache.bins()))
     }
 }
 
 impl Drop for Entered {
     #[inline(always)]
     fn drop(&mut self) {
-        self.cache.gate.leave();
+        self.cache.lock.leave();
     }
 }
 

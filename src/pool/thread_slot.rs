@@ -1,7 +1,4 @@
-//! Where the thread record is kept, and the hook that runs when a thread ends.
-
-use std::ffi::c_void;
-use std::sync::OnceLock;
+//! Where the thread record is kept.
 
 use super::Thread;
 
@@ -56,21 +53,4 @@ pub(super) fn current() -> &'static Thread {
         );
         &*record
     }
-}
-
-/// Has [`Thread::finish`] called when this thread ends, and returns whether that could be
-/// arranged. A pthread key, because registering a Rust destructor allocates. May itself call
-/// `calloc` when the process has many keys.
-pub(super) fn call_finish_at_exit() -> bool {
-    unsafe extern "C" fn at_exit(_: *mut c_void) {
-        current().finish();
-    }
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let key = KEY.get_or_init(|| {
-        let mut key = 0;
-        // SAFETY: writes one key, and the destructor ignores its argument.
-        (unsafe { libc::pthread_key_create(&mut key, Some(at_exit)) } == 0).then_some(key)
-    });
-    // SAFETY: the key is valid, and any non-null value arms it.
-    key.is_some_and(|key| unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) } == 0)
 }

@@ -30,15 +30,15 @@ impl Pool {
         check_free_spans(&self.heap.lock());
     }
 
-    /// Checks every page of those `reservations` that are this pool's. Upkeep may be running, but
+    /// Checks every page of those `reservations` that are this pool's. Decay may be running, but
     /// no other call to the pool.
     pub(crate) fn validate_at_rest(&self, reservations: &[Extent]) -> Census {
-        let _upkeep_held_off = self.caches.lock();
+        let _decay_held_off = self.caches.lock();
         let slabs: Vec<_> =
             self.slab_lists().map(|(shard, class, list)| (shard, class, list.lock())).collect();
         let heap = (0..10_000)
             .find_map(|_| {
-                let heap = Some(self.heap.lock()).filter(|heap| heap.in_transit == 0);
+                let heap = Some(self.heap.lock()).filter(|_| self.budget.transits() == 0);
                 if heap.is_none() {
                     std::thread::sleep(std::time::Duration::from_millis(1));
                 }
@@ -57,7 +57,7 @@ impl Pool {
             .iter()
             .flat_map(|(shard, class, list)| self.check_partial_slabs(*shard, *class, list));
         assert_eq!(census.partial_slabs, listed.collect(), "partial slabs against their lists");
-        let held = self.sub.budget().held();
+        let held = self.budget.meter().held();
         assert_eq!(held, heap.dirty.bytes() + census.taken, "held against dirty and taken");
         census
     }
@@ -74,7 +74,7 @@ impl Pool {
 
             let (opens, closes) = edges(&span, Edges::REGION);
             assert!(!(opens && is_in_region), "{span:x?} opens a region inside another");
-            let needs_region = span.state != State::Retained && self.sub.is_visited();
+            let needs_region = span.state != State::Retained && self.source.is_visited();
             assert_eq!(opens || is_in_region, needs_region, "{span:x?} and its region");
             assert!(needs_region || !closes, "{span:x?} closes no region");
             is_in_region = needs_region && !closes;
@@ -203,7 +203,7 @@ mod tests {
         let [slab, large] = [0, 1].map(|index| blocks[index].address());
         let pool = pagemap::owner(slab).unwrap();
         let free = Span::at(large).right(State::Dirty).unwrap();
-        let (span, budget) = (Span::at(large), pool.sub.budget());
+        let (span, budget) = (Span::at(large), pool.source.budget());
         let stray_tag = |is_on| if is_on { Tag::of(large) } else { Tag::NONE };
         let damages: [&dyn Fn(bool); 6] = [
             &|_| _ = pagemap::free_map(slab)[0].fetch_xor(2, Relaxed),

@@ -1,17 +1,21 @@
-//! `ProcessState`: for each node one pool in its layers, and the way from a device to its pool.
+//! Which pool serves a request, and where it goes if that one is full.
+//!
+//! A [`Registry`](slots::Registry) has a slot for each node. Each `ProcessState` owns one, and the
+//! global heap behind `NumaAlloc` and `malloc` is a static one.
 
-#[allow(unsafe_code)]
-mod annex;
-mod config;
-#[allow(unsafe_code)]
+mod by_hand;
 pub(crate) mod direct;
+mod entry;
+pub(crate) mod global;
 #[allow(unsafe_code)]
 mod node_pool;
 mod slots;
 mod state;
-mod when_full;
+mod sub_pool;
 
-pub(crate) use annex::{AnnexBlock, AnnexPool, AnnexSettings};
-pub use config::{PoolConfig, WhenFull};
+pub use by_hand::{Pool, PoolBuilder, SubAllocatorBuilder};
 pub use node_pool::NodePool;
+#[cfg(feature = "metrics")]
+pub(crate) use slots::Registry;
 pub use state::ProcessState;
+pub(crate) use sub_pool::{StagedBlock, SubPool, SubPoolSettings};

@@ -3,27 +3,16 @@
 use std::alloc::Layout;
 use std::fmt;
 use std::ptr::NonNull;
-use std::sync::Weak;
-use std::sync::atomic::AtomicU64;
 
-use super::WhenFull;
-use super::slots::Registry;
-use crate::pool::{self, Block, Key, Layer, LiveBlock, Pool, Request, Resized, SMALL_MAX};
-use crate::stack::{self, Retry, Stats, Tracking, Watch};
-use crate::trace::Logging;
+use super::entry::Entry;
+use crate::config::WhenFull;
+use crate::pool::{self, Block, Key, LiveBlock, Pool, Request, Thread};
+use crate::stack::{self, Refused, Replacement, tracking};
+use crate::stats::Stats;
 use crate::types::{AllocError, Allocator, NodeId, Policy, empty_block, move_block};
 
-pub(super) type Stack = Retry<Watch<Logging<Tracking<&'static Pool>>>>;
-
-/// What a handle points to. It outlives its `ProcessState`.
-pub(super) struct Entry {
-    pub(super) stack: Stack,
-    pub(super) registry: Weak<Registry>,
-    /// When the node last refused a request that then spilled, in coarse milliseconds.
-    pub(super) last_spill: AtomicU64,
-}
-
-/// One node's pool, with tracking and retry. Get one from a [`ProcessState`].
+/// One node's pool, with tracking and retry. Get one from a [`ProcessState`], or
+/// [build it by hand](crate::Pool).
 ///
 /// The handle is cheap to copy and may be used from any thread. Any handle frees any pool's
 /// block: the block goes back to the node that it came from.
@@ -35,14 +24,14 @@ pub(super) struct Entry {
 /// [`Buffer`]: crate::Buffer
 #[derive(Clone, Copy)]
 pub struct NodePool {
-    pub(super) entry: &'static Entry,
+    entry: &'static Entry,
     /// The pool's key, and above it a `WhenFull`. In two words a handle travels in registers.
     packed: u64,
 }
 
 impl NodePool {
     pub(super) fn new(entry: &'static Entry, when_full: WhenFull) -> Self {
-        let key = entry.stack.pool().key().to_bits();
+        let key = entry.pool.key().to_bits();
         Self { entry, packed: u64::from(when_full.pack()) << 32 | u64::from(key) }
     }
 
@@ -53,17 +42,12 @@ impl NodePool {
     }
 
     #[inline]
-    pub(super) fn chosen_when_full(self) -> WhenFull {
+    fn chosen_when_full(self) -> WhenFull {
         WhenFull::unpack((self.packed >> 32) as u32)
     }
 
-    #[inline(always)]
-    pub(super) fn stack(self) -> &'static Stack {
-        &self.entry.stack
-    }
-
     pub(crate) fn pool(&self) -> &'static Pool {
-        self.stack().pool()
+        self.entry.pool
     }
 
     /// The node that this pool's memory is on.
@@ -73,7 +57,7 @@ impl NodePool {
 
     /// The policy in force: [`Policy::FirstTouch`] where `mbind` is denied, whatever was asked for.
     pub fn policy(&self) -> Policy {
-        self.pool().sub_allocator().policy().unwrap_or(Policy::FirstTouch)
+        self.pool().source().policy().unwrap_or(Policy::FirstTouch)
     }
 
     /// A handle to the same pool whose requests do something else when there is no room. This is
@@ -85,12 +69,12 @@ impl NodePool {
 
     /// The node's watermarks and counters.
     pub fn stats(&self) -> Stats {
-        Stats::read(self.pool())
+        tracking::read(self.pool().budget().meter())
     }
 
     /// Lowers the peaks of live and held bytes to their present values.
     pub fn reset_peaks(&self) {
-        stack::reset_peaks(self.pool());
+        tracking::reset_peaks(self.pool().budget().meter());
     }
 
     /// Gives all free memory back to the kernel, what threads have cached included, and returns
@@ -108,7 +92,8 @@ impl NodePool {
             return Ok(empty_block(layout));
         }
         let request = Request::new(layout.size(), layout.align());
-        self.allocate_or_suspend(request).await.map(Block::into_slice)
+        let served = self.entry.serve_async(request, self.chosen_when_full()).await;
+        served.map(Block::into_slice).map_err(Refused::into_error)
     }
 
     /// Frees a block of any pool without its layout, and returns its granted size.
@@ -121,23 +106,32 @@ impl NodePool {
         let address = block.as_ptr().expose_provenance();
         // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
         unsafe {
-            if !self.stack().has_waiters()
-                && let Some(size) = pool::free_cached::<Stack>(self.key(), address)
-            {
+            if let Some(size) = pool::free_cached(self.key(), address) {
                 return size;
             }
             std::hint::cold_path();
-            pool::free(address)
+            stack::free(LiveBlock::at(address))
         }
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(self, size: usize, align: usize) -> Result<Block, AllocError> {
+        self.serve(Request::new(size, align))
+    }
+
+    #[inline]
+    fn serve(self, request: Request) -> Result<Block, AllocError> {
+        let served = self.entry.serve(Thread::current(), request, self.chosen_when_full(), |_| {});
+        served.map_err(Refused::into_error)
     }
 
     #[inline(always)]
     fn allocate_block(&self, layout: Layout) -> Result<Block, AllocError> {
-        match pool::allocate_cached::<Stack>(self.key(), layout.size(), layout.align()) {
+        match pool::allocate_cached(self.key(), layout.size(), layout.align()) {
             Some(block) => Ok(block),
             None => {
                 std::hint::cold_path();
-                self.allocate_or_sleep(layout.size(), layout.align())
+                self.allocate_slowly(layout.size(), layout.align())
             }
         }
     }
@@ -184,31 +178,24 @@ unsafe impl Allocator for NodePool {
             // SAFETY: the caller's promise is passed on.
             return unsafe { move_block(self, block, old, new) };
         }
-        // SAFETY: the caller holds the block, and it is a pool's.
-        let mut live = unsafe { LiveBlock::at(address) };
-        // The caller's pointer may reach only as far as the old size did.
-        let in_place = |size| {
-            let whole = std::ptr::with_exposed_provenance_mut(address);
-            NonNull::slice_from_raw_parts(NonNull::new(whole).unwrap_or(block), size)
+        let (used, size, align) = (old.size(), new.size(), new.align());
+        let cached = || pool::allocate_cached(self.key(), size, align);
+        let allocate = |request| self.serve(request);
+        let replacement =
+            Replacement { pool: Some(self.pool()), may_grow_elsewhere: true, allocate };
+        // SAFETY: the caller holds the block, it is a pool's, and at most one of the calls takes it.
+        let resized = unsafe {
+            match pool::reallocate_cached(address, used, size, cached, || _ = self.free(block)) {
+                Some(resized) => resized,
+                None => stack::reallocate(
+                    LiveBlock::at(address),
+                    used,
+                    Request::new(size, align),
+                    replacement,
+                )?,
+            }
         };
-        let request = Request::new(new.size(), new.align());
-        let moved = match pool::resize(&mut live, new.size(), new.align()) {
-            Resized::InPlace => return Ok(in_place(live.size())),
-            Resized::Into(idle) => idle,
-            // A shrink never waits or fails: without a smaller block at hand, the old one will do.
-            Resized::No if new.size() <= live.size() => match self.allocate_if_easy(request) {
-                Some(smaller) => smaller,
-                None => return Ok(in_place(live.size())),
-            },
-            Resized::No if new.size() <= SMALL_MAX => self.allocate_block(new)?,
-            Resized::No => self.settle(request.growing())?,
-        };
-        // SAFETY: both blocks are live, and each covers the shorter layout.
-        unsafe {
-            block.as_ptr().copy_to_nonoverlapping(moved.as_ptr(), old.size().min(new.size()));
-            self.free(block);
-        }
-        Ok(moved.into_slice())
+        Ok(resized.into_slice())
     }
 }
 

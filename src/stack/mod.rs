@@ -1,29 +1,36 @@
-//! Wrappers round an allocator: tracking, the memory log, pressure, retry, scopes and fixed-size buffers.
+//! The slow path of every way in, round a [`Pool`]: the queue of waiters, the ladder that makes
+//! room, counting and logging, pressure callbacks and `realloc`.
+//!
+//! It knows one pool at a time. Choosing the pool, and spilling to another, is the registry's job.
 
-mod annex;
-mod direct;
-#[allow(unsafe_code)]
+mod calls;
+mod ladder;
 mod pressure;
-#[allow(unsafe_code)]
-mod retry;
-mod stats;
-#[cfg(test)]
-mod tests;
-mod timer;
-#[allow(unsafe_code)]
-mod tracking;
-mod wait;
-mod wait_queue;
+mod realloc;
+mod refusal;
+pub(crate) mod tracking;
+mod waiting;
 
-mod sync {
-    pub(super) use std::sync::atomic::AtomicUsize;
+pub(crate) use calls::{allocate, allocate_in_turn, check_queue, free, take};
+pub(crate) use ladder::{Ladder, climb};
+pub(crate) use pressure::report_crossings;
+pub(crate) use realloc::{Replacement, reallocate};
+pub(crate) use refusal::Refused;
+pub(crate) use waiting::{wait, wait_async};
 
-    pub(super) use parking_lot::Mutex;
+use crate::pool::{Pool, Thread, Whose};
+
+/// Follows a change of the limit of `pool`'s node. Under a lower one, idle memory goes back at once and the
+/// rest as it is freed; under a higher one, waiters are served.
+pub(crate) fn apply_new_limit(pool: &'static Pool) {
+    let thread = Thread::current();
+    report_crossings(pool, thread);
+    for pool in pool.family() {
+        pool.review_medium_budget();
+        if pool.budget().is_over_limit() {
+            pool.empty_caches(thread, Whose::Everyone);
+            pool.release_unwanted(thread);
+        }
+        pool.wake_waiters();
+    }
 }
-
-pub(crate) use annex::AnnexStack;
-pub(crate) use pressure::{Callbacks, Watch, Watermarks};
-pub(crate) use retry::Retry;
-pub use stats::Stats;
-pub(crate) use stats::{explain, reset_peaks};
-pub(crate) use tracking::Tracking;

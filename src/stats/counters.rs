@@ -60,11 +60,17 @@ pub(crate) struct Counters {
     /// The limit plus one, or zero.
     limit: AtomicUsize,
     is_closed: AtomicU64,
+    /// Laid out by `LastRefusal`.
+    pub(super) last_refusal: [AtomicUsize; 7],
 }
 
 impl Counters {
-    pub(crate) fn identify(&self, kind: PoolKind, node: NodeId, limit: Option<usize>) {
+    pub(crate) fn set_limit(&self, limit: Option<usize>) {
         self.limit.store(limit.map_or(0, |limit| limit.saturating_add(1)), Relaxed);
+    }
+
+    /// Makes the row visible to readers.
+    pub(crate) fn identify(&self, kind: PoolKind, node: NodeId) {
         self.identity.store((kind as u64) << 32 | u64::from(node.get()), Relaxed);
     }
 

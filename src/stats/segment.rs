@@ -9,9 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Counters;
+use crate::config;
 use crate::os::sys::syscall;
-use crate::os::{Access, Advice, Errno, Extent, ForkLock, Kernel, Linux, Lock};
-use crate::os::{process, shared_memory};
+use crate::os::{Access, Advice, Errno, Extent, Kernel, Linux, Lock, Rank, Word, shared_memory};
 use crate::types::KIB;
 
 /// Of the memory file that stands in for a System V segment.
@@ -36,10 +36,10 @@ struct Segment {
     copy: Option<Extent>,
 }
 
-static STATE: Lock<State> = Lock::new(State::Unmade);
+static STATE: Lock<State> = Lock::new(Rank::Segment, State::Unmade);
 
-pub(crate) fn fork_lock() -> &'static dyn ForkLock {
-    &STATE
+pub(crate) fn fork_lock() -> &'static Word {
+    STATE.word()
 }
 
 /// Zeroed counters that other processes can see; `None` if there is no segment or it is full.
@@ -71,7 +71,7 @@ pub(crate) fn counters_in(row: &[u8; ROW]) -> Counters {
 
 impl Segment {
     fn new() -> Option<Self> {
-        if process::is_variable_one_of("NUMAPOOL_STAT", &["off", "0", "false", "no"]) {
+        if !config::is_stat_on() {
             return None;
         }
         let segment = Self::map(ROW)?;

@@ -4,13 +4,11 @@
 //! thread that verified as it went would stall the others. Instead the work goes in rounds: one
 //! thread checks the room, all populate, and one verifies.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
-
 use super::placement::Placer;
-use super::regions::POPULATE_PIECE;
-use super::{HUGE_PAGE, Stripes, SubAllocator};
+use super::source::POPULATE_PIECE;
+use super::{HUGE_PAGE, Source, Stripes};
 use crate::budget::Booking;
-use crate::os::{Advice, Extent, system_failure};
+use crate::os::{Advice, Extent, LeafLock, Pages, system_failure};
 use crate::types::{Cause, MIB, NodeId, Policy, Refusal};
 
 /// Each thread's work in a round: long enough that starting it costs about a hundredth.
@@ -39,7 +37,7 @@ impl Paging {
 }
 
 /// The threads that populate. This layer starts none itself.
-pub(crate) trait Crew {
+pub(crate) trait Crew: Sync {
     /// How many threads, from one up, are worth using for so many bytes.
     fn size(&self, node: NodeId, bytes: usize) -> usize;
 
@@ -49,7 +47,7 @@ pub(crate) trait Crew {
 
 /// Bytes that are charged to a node's budget and booked on its headroom, until dropped or kept.
 pub(crate) struct Claim<'a> {
-    sub: &'a SubAllocator,
+    source: &'a Source,
     placer: Placer,
     paging: Paging,
     /// `None` for hugetlb pages, which were set aside long ago and fail without killing.
@@ -57,35 +55,43 @@ pub(crate) struct Claim<'a> {
     bytes: usize,
 }
 
-impl SubAllocator {
+impl Source {
     pub(crate) fn claim(&self, bytes: usize, paging: Paging) -> Result<Claim<'_>, Refusal> {
         let headroom = self.headroom()?;
         if bytes > self.largest_request().min(headroom.capacity()) {
             return Err(Cause::TooLarge.into());
         }
-        let placer = self.placer.strict()?;
+        let placer = Placer::strict(&self.settings)?;
         self.budget().charge(bytes)?;
         let booking = (!paging.is_hugetlb()).then(|| headroom.booking());
-        let mut claim = Claim { sub: self, placer, paging, booking, bytes };
-        claim.book(bytes)?;
+        let mut claim = Claim { source: self, placer, paging, booking, bytes };
+        if let Some(booking) = &mut claim.booking {
+            booking.renew(bytes, self.budget().root().charged())?;
+        }
         Ok(claim)
     }
 
     /// Undoes [`Claim::keep`], once the memory is unmapped.
     pub(crate) fn disclaim(&self, share: Extent) {
-        self.budget().credit(share.len);
-        self.budget().announce(share, false);
+        self.budget().release(share);
     }
 
     /// Has `fill` write all of one of the pool's blocks, if there is room, and verifies its pages.
-    pub(crate) fn fill_block(&self, block: Extent, fill: impl FnOnce()) -> Result<(), Refusal> {
+    pub(crate) fn fill_block(
+        &self,
+        block: Extent,
+        fill: &(dyn Fn() + Sync),
+    ) -> Result<(), Refusal> {
         let mut booking = self.headroom()?.booking();
-        let mut _visit = None;
-        if !self.touches_at_commit() {
-            booking.renew(block.len, self.budget().held())?;
-            _visit = self.placer.visit_node()?;
+        if self.is_eager() {
+            fill();
+        } else {
+            booking.renew(block.len, self.budget().root().charged())?;
+            self.placer.on_node(|| {
+                fill();
+                Ok(())
+            })?;
         }
-        fill();
         let page = self.kernel().page_size();
         let pages = Extent::between(block.start / page * page, block.end().next_multiple_of(page));
         self.placer.verify_in_use(pages)
@@ -98,109 +104,91 @@ impl Claim<'_> {
         self.placer.policy().unwrap_or(Policy::FirstTouch)
     }
 
-    fn book(&mut self, untouched: usize) -> Result<(), Refusal> {
-        let held = self.sub.budget().held();
-        self.booking.as_mut().map_or(Ok(()), |booking| booking.renew(untouched, held))
-    }
-
     /// Binds the whole hull, so that the stripes split no mapping. Other nodes' pages stay put.
     pub(crate) fn bind(&self, stripes: Stripes) -> Result<(), Refusal> {
-        self.placer.bind_reservation(stripes.hull())
+        self.placer.bind(stripes.hull())
     }
 
-    /// Puts zeroed pages of the node under `stripes`. `open` runs first, at the point where pages
-    /// that it faults in would land on the node.
-    ///
-    /// # Safety
-    ///
-    /// The hull must be whole pages of the claim's kind that only the caller uses, writable once
-    /// `open` has run, and the stripes must be all zero.
-    pub(crate) unsafe fn place(
+    /// Puts zeroed pages of the node under those `stripes` of `all`. `open` runs first, where pages
+    /// that it faults in would land on the node, and must leave them writable and zero.
+    pub(crate) fn place(
         &mut self,
+        all: Pages<'_>,
         stripes: Stripes,
         crew: &dyn Crew,
-        open: impl FnOnce() -> Result<(), Refusal>,
+        open: impl FnOnce() -> Result<(), Refusal> + Send,
     ) -> Result<(), Refusal> {
         self.bind(stripes)?;
-        let _visit = self.placer.visit_node()?;
-        open()?;
-        let round = match crew.size(self.sub.node(), self.bytes) {
+        let round = match crew.size(self.source.node(), self.bytes) {
             1 => POPULATE_PIECE.max(self.paging.piece()),
             threads => threads * ROUND_PER_THREAD.max(self.paging.piece()),
         };
-        let mut untouched = self.bytes;
-        for window in stripes.hull().pieces(round * stripes.period()) {
-            let bytes = stripes.within(window).map(|part| part.len).sum();
-            // SAFETY: these are parts of the caller's stripes.
-            unsafe {
-                self.populate(stripes.within(window), bytes, crew)?;
-                stripes.within(window).try_for_each(|part| self.verify(part))?;
+        let mut booking = self.booking.take();
+        let (this, mut untouched) = (&*self, self.bytes);
+        this.placer.on_node(move || {
+            open()?;
+            for window in stripes.hull().pieces(round * stripes.period()) {
+                let parts = || stripes.within(window).map(|part| all.part(part));
+                let bytes = parts().map(|part| part.extent().len).sum();
+                this.populate(parts(), bytes, crew)?;
+                parts().try_for_each(|part| this.verify(part))?;
+                untouched -= bytes;
+                if let (Some(booking), 1..) = (&mut booking, untouched) {
+                    booking.renew(untouched, this.source.budget().root().charged())?;
+                }
             }
-            untouched -= bytes;
-            match untouched {
-                0 => self.booking = None,
-                _ => self.book(untouched)?,
-            }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
-    /// # Safety
-    ///
-    /// The parts must be whole, writable, zeroed pages that nothing else uses.
-    unsafe fn populate(
+    fn populate<'p>(
         &self,
-        parts: impl Iterator<Item = Extent> + Send,
+        parts: impl Iterator<Item = Pages<'p>> + Send,
         bytes: usize,
         crew: &dyn Crew,
     ) -> Result<(), Refusal> {
-        let (placer, paging, kernel) = (&self.placer, self.paging, self.sub.kernel());
-        let pieces = Mutex::new(parts.flat_map(|part| part.pieces(paging.piece())));
-        let next = || pieces.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let failure = OnceLock::new();
-        crew.run(self.sub.node(), bytes, &|| {
-            while let (None, Some(piece)) = (failure.get(), next()) {
-                // SAFETY: one of the caller's pieces, which no other thread gets.
-                let populated = unsafe {
-                    match paging.is_hugetlb() {
-                        // Never touched instead: this call's error would then be a SIGBUS.
-                        true => kernel.advise(piece, Advice::Populate).map_err(system_failure),
-                        false => placer.populate_zeros(piece),
-                    }
+        let pieces = parts.flat_map(|part| part.pieces(self.paging.piece()));
+        let work = LeafLock::new((pieces, None::<Refusal>));
+        let next = || match &mut *work.lock() {
+            (pieces, None) => pieces.next(),
+            (_, Some(_failure)) => None,
+        };
+        crew.run(self.source.node(), bytes, &|| {
+            while let Some(piece) = next() {
+                let populated = match self.paging.is_hugetlb() {
+                    // Never touched instead: this call's error would then be a SIGBUS.
+                    true => piece.advise(Advice::Populate).map_err(system_failure),
+                    false => self.placer.populate_zeros(piece),
                 };
                 if let Err(refusal) = populated {
-                    let _ = failure.set(refusal);
+                    work.lock().1.get_or_insert(refusal);
                 }
             }
         });
-        failure.into_inner().map_or(Ok(()), Err)
+        let failure = work.lock().1.take();
+        failure.map_or(Ok(()), Err)
     }
 
-    /// # Safety
-    ///
-    /// As for [`populate`](Self::populate).
-    unsafe fn verify(&self, part: Extent) -> Result<(), Refusal> {
+    fn verify(&self, part: Pages<'_>) -> Result<(), Refusal> {
         match self.paging.is_hugetlb() {
             // These stray only when the node has none left, so a move would not help.
             true if self.policy() == Policy::Strict => {
-                self.placer.check(part).map_err(system_failure)
+                self.placer.check(part.extent()).map_err(system_failure)
             }
             true => Ok(()),
-            // SAFETY: the caller's promise is passed on.
-            false => unsafe { self.placer.verify_zeros(part) },
+            false => self.placer.verify_zeros(part),
         }
     }
 
     /// Leaves the bytes charged, and logs them as being at `address`.
     pub(crate) fn keep(mut self, address: usize) {
         let share = Extent { start: address, len: std::mem::take(&mut self.bytes) };
-        self.sub.budget().confirm();
-        self.sub.budget().announce(share, true);
+        self.source.budget().meter().note_committed(share);
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        self.sub.budget().credit(self.bytes);
+        self.source.budget().credit(self.bytes);
     }
 }

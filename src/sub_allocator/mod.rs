@@ -1,17 +1,19 @@
-//! One node's regions: reserve, commit with `mbind`, verify, decommit, release.
+//! One node's regions: reserve address space, commit it with `mbind`, verify it, show it to the
+//! visitors, and give it back.
 //!
-//! Nothing here allocates or unwinds.
+//! A [`Source`] does this for a pool, without allocating or unwinding. [`SubAllocator`] is its
+//! public handle.
 
-#[allow(unsafe_code)]
 mod claim;
-#[allow(unsafe_code)]
+mod handle;
 mod placement;
-#[allow(unsafe_code)]
-mod regions;
+mod source;
 mod stripes;
 mod visitors;
 
 pub(crate) use claim::{Claim, Crew, Paging};
-pub(crate) use regions::{HUGE_PAGE, SubAllocator, SubAllocatorSettings};
+pub use handle::{OwnedRegion, SubAllocator};
+pub(crate) use placement::Target;
+pub(crate) use source::{HUGE_PAGE, Source, SourceSettings, bytes_of};
 pub(crate) use stripes::Stripes;
-pub(crate) use visitors::{Visitor, Visitors, call_user};
+pub(crate) use visitors::{Visitor, Visitors};

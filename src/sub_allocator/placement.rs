@@ -3,91 +3,99 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::regions::POPULATE_PIECE;
+use super::source::{POPULATE_PIECE, SourceSettings};
 use crate::os::{
-    Access, Advice, Binding, CpuMask, Errno, Existing, Extent, Kernel, NodeMask, nodes,
-    refusal_from, system_failure, thread,
+    self, Access, Advice, Binding, Errno, Existing, Extent, Kernel, Mapping, NodeMask, Pages,
+    nodes, refusal_from, system_failure, thread,
 };
 use crate::types::{Cause, NodeId, Policy, Refusal};
+
+/// Where a source's pages may be.
+#[derive(Clone, Debug)]
+pub(crate) enum Target {
+    Node,
+    /// On the node, and never outside the nodes of `numactl --membind`, which a plain preference
+    /// would let the kernel leave.
+    NodeWithin(NodeMask),
+    /// Wherever among these nodes the policy of the thread that first touches a page puts it.
+    Anywhere(NodeMask),
+}
 
 pub(super) struct Placer {
     kernel: &'static dyn Kernel,
     node: NodeId,
-    /// `None` leaves pages to the policy of whichever thread touches them.
-    asked: Option<Policy>,
+    target: Target,
+    asked: Policy,
     require_binding: bool,
-    is_only_node: bool,
-    /// The nodes of `numactl --membind`, which a plain preference would let the kernel leave.
-    inherited_bind: Option<NodeMask>,
+    /// False on a machine with one node, where pages cannot land anywhere else.
+    visits_node: bool,
     /// Relaxed: a thread that has not seen it set is denied too, and sets it itself.
     binding_denied: AtomicBool,
 }
 
 impl Placer {
-    pub(super) fn new(
-        kernel: &'static dyn Kernel,
-        node: NodeId,
-        asked: Option<Policy>,
-        require_binding: bool,
-    ) -> Result<Self, Refusal> {
-        let is_only_node = nodes::with_memory(kernel).map_err(system_failure)?.iter().count() <= 1;
-        let binding_denied = AtomicBool::new(false);
-        let inherited_bind = match thread::memory_policy() {
-            Ok(thread::MemoryPolicy::Bind(nodes)) if nodes.contains(node.get()) => Some(nodes),
-            _ => None,
-        };
-        let placer = Self {
-            kernel,
-            node,
-            asked,
-            require_binding,
-            is_only_node,
-            inherited_bind,
-            binding_denied,
-        };
-        // A real page, because an empty range succeeds before the kernel looks at the node.
-        let probe = kernel.map(kernel.page_size(), Access::None).map_err(refusal_from)?;
-        let outcome = placer.bind_reservation(probe);
-        // SAFETY: the probe was mapped above, and nobody else has seen it.
-        let _ = unsafe { kernel.unmap(probe) };
-        outcome.map(|()| placer)
+    pub(super) fn new(settings: &SourceSettings) -> Result<Self, Refusal> {
+        Self::with_policy(settings, settings.config.policy)
     }
 
     /// For memory that is strict whatever the pool's policy, as far as `mbind` is to be had now.
     /// Its policy never changes: a denial that comes later is an error.
-    pub(super) fn strict(&self) -> Result<Self, Refusal> {
-        let asked = self.asked.filter(|&it| it == Policy::FirstTouch).unwrap_or(Policy::Strict);
-        let placer = Self::new(self.kernel, self.node, Some(asked), self.require_binding)?;
-        Ok(Self { require_binding: true, ..placer })
+    pub(super) fn strict(settings: &SourceSettings) -> Result<Self, Refusal> {
+        let is_unbound = settings.config.policy == Policy::FirstTouch;
+        let asked = if is_unbound { Policy::FirstTouch } else { Policy::Strict };
+        Ok(Self { require_binding: true, ..Self::with_policy(settings, asked)? })
+    }
+
+    fn with_policy(settings: &SourceSettings, asked: Policy) -> Result<Self, Refusal> {
+        let kernel = settings.kernel;
+        let has_several = || nodes::with_memory(kernel).map(|it| it.iter().count() > 1);
+        let placer = Self {
+            kernel,
+            node: settings.node,
+            target: settings.target.clone(),
+            asked,
+            require_binding: settings.config.require_binding,
+            visits_node: settings.visits_node && has_several().map_err(system_failure)?,
+            binding_denied: AtomicBool::new(false),
+        };
+        // A real page, because an empty range succeeds before the kernel looks at the node.
+        let probe = Mapping::new(kernel, kernel.page_size(), Access::None).map_err(refusal_from)?;
+        placer.bind(probe.extent()).map(|()| placer)
+    }
+
+    #[inline]
+    pub(super) fn is_binding_denied(&self) -> bool {
+        self.binding_denied.load(Relaxed)
     }
 
     /// The policy in force, which is first touch once `mbind` has been denied.
+    #[inline]
     pub(super) fn policy(&self) -> Option<Policy> {
-        let denied = self.binding_denied.load(Relaxed);
-        self.asked.map(|asked| if denied { Policy::FirstTouch } else { asked })
+        let policy = if self.is_binding_denied() { Policy::FirstTouch } else { self.asked };
+        (!matches!(self.target, Target::Anywhere(_))).then_some(policy)
     }
 
-    /// Whether pages must be touched at commit. A lazy policy that fell back to first touch needs
-    /// it only where there is another node to land on.
-    pub(super) fn touches_pages(&self) -> bool {
-        matches!(self.asked, Some(Policy::Strict | Policy::FirstTouch))
-            || (self.policy() == Some(Policy::FirstTouch) && !self.is_only_node)
+    /// Whether pages get onto the node only by being touched from one of its CPUs.
+    pub(super) fn must_touch_from_node(&self) -> bool {
+        self.visits_node && self.policy() == Some(Policy::FirstTouch)
     }
 
     /// Whether committed memory is still as the kernel zeroed it.
     pub(super) fn leaves_zeros(&self) -> bool {
-        self.asked != Some(Policy::Strict)
+        self.asked != Policy::Strict
     }
 
     /// Strict ranges stay at "preferred": under "bind", copy-on-write after a fork can kill.
-    pub(super) fn bind_reservation(&self, reservation: Extent) -> Result<(), Refusal> {
-        let binding = match (self.policy(), &self.inherited_bind) {
+    pub(super) fn bind(&self, extent: Extent) -> Result<(), Refusal> {
+        let binding = match (self.policy(), &self.target) {
             (None | Some(Policy::FirstTouch), _) => return Ok(()),
             (Some(Policy::Bind), _) => Binding::Bind(self.node),
-            (Some(Policy::Preferred), Some(nodes)) => Binding::PreferWithin(self.node, nodes),
+            (Some(Policy::Preferred), Target::NodeWithin(nodes)) => {
+                Binding::PreferWithin(self.node, nodes)
+            }
             _ => Binding::Prefer(self.node),
         };
-        self.kernel.bind(reservation, binding, Existing::Ignore).or_else(|e| self.on_bind_error(e))
+        self.kernel.bind(extent, binding, Existing::Ignore).or_else(|e| self.on_bind_error(e))
     }
 
     fn on_bind_error(&self, errno: Errno) -> Result<(), Refusal> {
@@ -104,65 +112,62 @@ impl Placer {
         }
     }
 
-    /// For first touch, moves this thread to the node until the result is dropped.
-    pub(super) fn visit_node(&self) -> Result<Option<NodeVisit>, Refusal> {
-        if self.policy() != Some(Policy::FirstTouch) || self.is_only_node {
-            return Ok(None);
+    /// Runs `touch` where the pages that it faults in will land on the node. If that takes another
+    /// CPU, a short-lived thread does it, because the caller's affinity is the program's own.
+    pub(super) fn on_node(
+        &self,
+        touch: impl FnOnce() -> Result<(), Refusal> + Send,
+    ) -> Result<(), Refusal> {
+        if !self.must_touch_from_node() {
+            return touch();
         }
-        match NodeVisit::begin(self.kernel, self.node) {
-            Ok(visit) => Ok(Some(visit)),
-            // "Preferred" promises only to try.
-            Err(_) if self.asked == Some(Policy::Preferred) => Ok(None),
-            Err(_) => Err(Cause::Placement.into()),
+        let (mut touch, mut outcome) = (Some(touch), Err(Cause::Placement.into()));
+        let mut run = || touch.take().into_iter().for_each(|touch| outcome = touch());
+        let visited = self.visit_node(&mut run);
+        // "Preferred" promises only to try.
+        if visited.is_err() && self.asked == Policy::Preferred {
+            run();
         }
+        outcome
     }
 
-    /// Gives every page of `piece` memory, and under the strict policy proves it is on the node.
-    ///
-    /// # Safety
-    ///
-    /// `piece` must be whole, writable pages that nothing else uses.
-    pub(super) unsafe fn populate(&self, piece: Extent) -> Result<(), Refusal> {
-        // SAFETY: populating changes no contents.
-        let populated = unsafe { self.kernel.advise(piece, Advice::Populate) };
-        match populated {
-            Err(Errno::ENOMEM | Errno::EFAULT) => return Err(Cause::NodeFull.into()),
-            Ok(()) if self.leaves_zeros() => return Ok(()),
-            // Before Linux 5.14, or when interrupted, the writes below do the work.
-            _ => {}
+    #[inline(never)]
+    fn visit_node(&self, work: &mut (dyn FnMut() + Send)) -> Result<(), Errno> {
+        let mut cpus = nodes::cpus(self.kernel, self.node)?;
+        // During a fork this thread holds every lock, so another could not finish.
+        if thread::affinity()?.iter().all(|cpu| cpus.contains(cpu)) || os::is_forking() {
+            work();
+            return Ok(());
         }
-        // When the kernel splits a huge page it drops the parts that are all zero, and the next
-        // write to one of those is a new, unchecked fault.
-        // SAFETY: the caller's promise is passed on.
-        unsafe { self.mark(piece, u8::from(!self.leaves_zeros())) };
+        cpus.intersect(thread::inherited_cpus()?);
+        let mut pinned = Ok(());
+        os::c_runtime::on_helper_thread(&mut || {
+            pinned = thread::set_affinity(&cpus).map(|()| work())
+        })?;
+        pinned
+    }
+
+    /// Gives every page memory, and under the strict policy proves that it is on the node.
+    pub(super) fn populate(&self, pages: Pages<'_>) -> Result<(), Refusal> {
+        self.populate_zeros(pages)?;
+        if !self.leaves_zeros() {
+            // When the kernel splits a huge page it drops the parts that are all zero, and the
+            // next write to one of those would be a new, unchecked fault.
+            pages.mark(1);
+        }
         if self.policy() != Some(Policy::Strict) {
             return Ok(());
         }
-        self.verify(piece).or_else(|errno| self.on_bind_error(errno))
+        self.verify(pages.extent()).or_else(|errno| self.on_bind_error(errno))
     }
 
-    /// # Safety
-    ///
-    /// As for [`populate`](Self::populate).
-    unsafe fn mark(&self, piece: Extent, mark: u8) {
-        for offset in (0..piece.len).step_by(self.kernel.page_size()) {
-            // SAFETY: inside the caller's piece.
-            unsafe { piece.as_ptr().add(offset).write_volatile(mark) };
-        }
-    }
-
-    /// Gives every page of `piece` memory, and neither marks nor verifies it.
-    ///
-    /// # Safety
-    ///
-    /// As for [`populate`](Self::populate).
-    pub(super) unsafe fn populate_zeros(&self, piece: Extent) -> Result<(), Refusal> {
-        // SAFETY: populating changes no contents.
-        match unsafe { self.kernel.advise(piece, Advice::Populate) } {
+    /// Gives every page memory, and neither marks nor verifies it.
+    pub(super) fn populate_zeros(&self, pages: Pages<'_>) -> Result<(), Refusal> {
+        match pages.advise(Advice::Populate) {
             Ok(()) => {}
             Err(Errno::ENOMEM | Errno::EFAULT) => return Err(Cause::NodeFull.into()),
-            // SAFETY: the caller's promise is passed on.
-            Err(_) => unsafe { self.mark(piece, 0) },
+            // Before Linux 5.14, or when interrupted.
+            Err(_) => pages.mark(0),
         }
         Ok(())
     }
@@ -171,22 +176,14 @@ impl Placer {
     ///
     /// Only a move needs marks, since it may split huge pages. Afterwards the pages hold what a
     /// `memset` would have left, so they are as safe from the kernel as any zeroed memory.
-    ///
-    /// # Safety
-    ///
-    /// As for [`populate`](Self::populate).
-    pub(super) unsafe fn verify_zeros(&self, extent: Extent) -> Result<(), Refusal> {
+    pub(super) fn verify_zeros(&self, pages: Pages<'_>) -> Result<(), Refusal> {
         if self.policy() != Some(Policy::Strict) {
             return Ok(());
         }
-        let outcome = match self.check(extent) {
-            Err(Errno::EIO) => extent.pieces(POPULATE_PIECE).try_for_each(|piece| {
-                // SAFETY: part of the caller's extent.
-                unsafe { self.mark(piece, 1) };
-                self.verify(piece)?;
-                // SAFETY: the same part.
-                unsafe { self.mark(piece, 0) };
-                Ok(())
+        let outcome = match self.check(pages.extent()) {
+            Err(Errno::EIO) => pages.pieces(POPULATE_PIECE).try_for_each(|piece| {
+                piece.mark(1);
+                self.verify(piece.extent()).map(|()| piece.mark(0))
             }),
             outcome => outcome,
         };
@@ -199,7 +196,7 @@ impl Placer {
             return Ok(());
         }
         let verified = self.verify(extent).or_else(|errno| self.on_bind_error(errno));
-        verified.and(self.bind_reservation(extent))
+        verified.and(self.bind(extent))
     }
 
     /// `EIO` if any page is on another node.
@@ -220,32 +217,5 @@ impl Placer {
         moved.and(restored)?;
         // A move reports success for pages that it had to skip.
         self.check(piece)
-    }
-}
-
-/// The calling thread's stay on a node's CPUs.
-pub(super) struct NodeVisit {
-    restore: Option<CpuMask>,
-}
-
-impl NodeVisit {
-    fn begin(kernel: &dyn Kernel, node: NodeId) -> Result<Self, Errno> {
-        let before = thread::affinity()?;
-        let mut cpus = nodes::cpus(kernel, node)?;
-        if before.iter().all(|cpu| cpus.contains(cpu)) {
-            return Ok(Self { restore: None });
-        }
-        cpus.intersect(thread::inherited_cpus()?);
-        thread::set_affinity(&cpus)?;
-        Ok(Self { restore: Some(before) })
-    }
-}
-
-impl Drop for NodeVisit {
-    fn drop(&mut self) {
-        if let Some(before) = &self.restore {
-            // Fails only if the cpuset has lost all of those CPUs meanwhile.
-            let _ = thread::set_affinity(before);
-        }
     }
 }

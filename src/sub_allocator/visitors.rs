@@ -1,12 +1,12 @@
 //! The hooks that see each region on its way in and on its way out.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::types::{Cause, Refusal, Region};
+use crate::os::{LeafLock, Mutex};
+use crate::types::{Cause, Refusal, Region, call_user};
 
 pub(crate) trait Visitor: Send + Sync {
     fn on_alloc(&self, region: Region) -> io::Result<()>;
@@ -20,12 +20,18 @@ pub(crate) trait Visitor: Send + Sync {
 
 type List = Arc<[Arc<dyn Visitor>]>;
 
-/// Runs a user's code, and returns `None` if it panics.
-pub(crate) fn call_user<T>(call: impl FnOnce() -> T) -> Option<T> {
-    // Dropping a panic's payload may panic in turn.
-    let discard =
-        |payload| catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget);
-    catch_unwind(AssertUnwindSafe(call)).map_err(discard).ok()
+impl<A, F> Visitor for (A, F)
+where
+    A: Fn(Region) -> io::Result<()> + Send + Sync,
+    F: Fn(Region) + Send + Sync,
+{
+    fn on_alloc(&self, region: Region) -> io::Result<()> {
+        self.0(region)
+    }
+
+    fn on_free(&self, region: Region) {
+        self.1(region);
+    }
 }
 
 struct State {
@@ -37,29 +43,32 @@ struct State {
 
 /// A list that can grow until the first region, so that every visitor sees every region.
 pub(crate) struct Visitors {
-    state: Mutex<State>,
-    /// Spares pools without visitors the mutex. Relaxed: it guards no other data.
+    state: LeafLock<State>,
+    adding: Mutex<()>,
+    /// Spares pools without visitors the lock. Relaxed: it guards no other data.
     sealed_empty: AtomicBool,
 }
 
 impl Visitors {
     pub(crate) const fn new() -> Self {
-        let state = Mutex::new(State { list: None, sealed: false, users: 1 });
-        Self { state, sealed_empty: AtomicBool::new(false) }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let state = LeafLock::new(State { list: None, sealed: false, users: 1 });
+        Self { state, adding: Mutex::new(()), sealed_empty: AtomicBool::new(false) }
     }
 
     /// Returns `false` if it is too late. Allocates, and so is only for set-up.
     pub(crate) fn add(&self, visitor: &Arc<dyn Visitor>) -> bool {
-        let mut state = self.state();
-        if !state.sealed {
-            let earlier = state.list.iter().flat_map(|list| list.iter());
-            state.list = Some(earlier.chain([visitor]).cloned().collect());
-        }
-        !state.sealed
+        // Both lists are dropped after the unlock.
+        let (is_added, _lists) = self.adding.with(|()| {
+            let old = self.state.lock().list.clone();
+            let earlier = old.iter().flat_map(|list| list.iter());
+            let mut new = Some(earlier.chain([visitor]).cloned().collect());
+            let mut state = self.state.lock();
+            if !state.sealed {
+                std::mem::swap(&mut state.list, &mut new);
+            }
+            (!state.sealed, [old, new])
+        });
+        is_added
     }
 
     /// Ends the time for adding, and returns whether there are any visitors.
@@ -67,7 +76,7 @@ impl Visitors {
         if self.sealed_empty.load(Relaxed) {
             return false;
         }
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if !std::mem::replace(&mut state.sealed, true) && state.list.is_none() {
             self.sealed_empty.store(true, Relaxed);
         }
@@ -76,7 +85,7 @@ impl Visitors {
 
     /// Called once by the owner, and once for each region.
     pub(crate) fn leave(&self) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.users -= 1;
         let unused = if state.users == 0 { state.list.take() } else { None };
         drop(state);
@@ -84,7 +93,7 @@ impl Visitors {
     }
 
     pub(super) fn visit_new(&self, region: Region) -> Result<(), Refusal> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let list = state.list.clone().ok_or(Cause::Closed)?;
         state.users += 1;
         drop(state);
@@ -101,7 +110,7 @@ impl Visitors {
     }
 
     pub(super) fn visit_released(&self, region: Region) {
-        let list = self.state().list.clone();
+        let list = self.state.lock().list.clone();
         if let Some(list) = list {
             let all = list.len();
             self.undo(list, all, region);

@@ -8,6 +8,8 @@ pub(crate) mod child;
 pub(crate) mod fake_kernel;
 #[cfg(test)]
 mod faults;
+#[cfg(test)]
+mod locks;
 #[cfg_attr(fuzzing, allow(dead_code))]
 pub(crate) mod rig;
 #[cfg(test)]

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use crate::buffers::Buffer;
-use crate::registry::{NodePool, PoolConfig, ProcessState};
+use crate::config::PoolConfig;
+use crate::registry::{NodePool, ProcessState};
 use crate::testing::fake_kernel::FakeKernel;
 use crate::types::{Amount, Cause, ErrorKind, GIB, KIB, MIB, NodeId, Region};
 

@@ -1,10 +1,11 @@
 //! The description of a machine, and look-ups in it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::cache::{self, Cache};
 use super::sysfs::Sysfs;
 use super::{Device, Node, device, live};
+use crate::os::Once;
 use crate::types::{Error, ErrorKind, NodeId, NodeSet};
 
 /// A machine as it was when it was read. Clones are cheap and share what has been loaded.
@@ -17,8 +18,8 @@ struct Machine {
     nodes: Vec<Node>,
     /// Present for the machine that this process runs on.
     sysfs: Option<Sysfs>,
-    devices: OnceLock<Vec<Device>>,
-    caches: OnceLock<Vec<Cache>>,
+    devices: Once<Vec<Device>>,
+    caches: Once<Vec<Cache>>,
 }
 
 impl Topology {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{context, session, system};
 use crate::pool::{Pool, Thread};
 use crate::stats::{Counters, PoolKind};
-use crate::types::{AllocError, Cause, NodeId};
+use crate::types::{AllocError, NodeId};
 
 /// Longer names are cut.
 pub(super) const NAME_BYTES: usize = 248;
@@ -124,56 +124,58 @@ pub(super) fn region(counters: &Counters, address: usize, bytes: usize, is_growt
     }
 }
 
-/// A request has stopped waiting, whatever the outcome.
-pub(crate) fn wait(pool: &Pool, bytes: usize, waited: Duration) {
+#[inline]
+fn block(kind: Kind, pool: &Pool, address: usize, bytes: usize) {
     if session::is_on() {
-        let source = pool.counters().identity();
+        record_in_step(kind, pool.counters().identity(), address as u64, bytes as u64);
+    }
+}
+
+/// After the block is granted.
+#[inline]
+pub(crate) fn allocated(pool: &Pool, address: usize, bytes: usize) {
+    block(Kind::Allocate, pool, address, bytes);
+}
+
+/// Before the block is freed.
+#[inline]
+pub(crate) fn freed(pool: &Pool, address: usize, bytes: usize) {
+    block(Kind::Free, pool, address, bytes);
+}
+
+pub(crate) fn resized(pool: &Pool, address: usize, bytes: usize) {
+    block(Kind::Resize, pool, address, bytes);
+}
+
+/// A request has stopped waiting, whatever the outcome.
+pub(crate) fn wait(node: &Counters, bytes: usize, waited: Duration) {
+    if session::is_on() {
+        let source = node.identity();
         record_in_step(Kind::Wait, source, bytes as u64, waited.as_nanos() as u64);
     }
 }
 
-pub(crate) fn spill(from: &Pool, to: &Pool, bytes: usize) {
+pub(crate) fn spill(from: &Counters, to: &Counters, bytes: usize) {
     if session::is_on() {
-        let to = match to.counters().identity() {
+        let to = match to.identity() {
             Some((PoolKind::Unplaced, _)) | None => u64::MAX,
             Some((_, node)) => node.get().into(),
         };
-        record_in_step(Kind::Spill, from.counters().identity(), bytes as u64, to);
+        record_in_step(Kind::Spill, from.identity(), bytes as u64, to);
     }
 }
 
 #[cold]
-pub(crate) fn failure(pool: &Pool, error: &AllocError) {
+pub(crate) fn failure(node: &Counters, error: &AllocError) {
     if !session::is_on() {
         return;
     }
     let limit = error.limit_bytes().unwrap_or(usize::MAX);
     let figures = [error.live_bytes(), error.held_bytes(), limit].map(|bytes| bytes as u64);
-    let details = Tail::<TAIL_WORDS>::EMPTY.and(figures).and_name(cause_name(error.cause()));
+    let details = Tail::<TAIL_WORDS>::EMPTY.and(figures).and_name(error.cause().name());
     context::with_current(|step, operation| {
         let numbers = [error.requested_bytes(), error.largest_free_bytes(), step as usize];
         let tail = details.and(operation.iter().copied());
-        record(Kind::Failure, pool.counters().identity(), numbers.map(|n| n as u64), tail.words());
+        record(Kind::Failure, node.identity(), numbers.map(|n| n as u64), tail.words());
     });
-}
-
-fn cause_name(cause: Cause) -> &'static str {
-    match cause {
-        Cause::TooLarge => "too_large",
-        Cause::Limit => "limit",
-        Cause::Fragmentation => "fragmentation",
-        Cause::NodeFull => "node_full",
-        Cause::Cgroup => "cgroup",
-        Cause::AddressSpace => "address_space",
-        Cause::MemoryLock => "memory_lock",
-        Cause::Queued => "queued",
-        Cause::Placement => "placement",
-        Cause::Closed => "closed",
-        Cause::Visitor => "visitor",
-        Cause::Reentrant => "reentrant",
-        Cause::BufferCap => "buffer_cap",
-        Cause::System => "system",
-        Cause::StagingFull => "staging_full",
-        Cause::Forked => "forked",
-    }
 }

@@ -6,12 +6,11 @@
 
 mod api;
 mod context;
-mod direct;
+
 mod event;
 mod file;
 mod json;
-#[allow(unsafe_code)]
-mod layer;
+
 mod ring;
 mod session;
 mod system;
@@ -19,6 +18,6 @@ mod writer;
 
 pub use api::{MemoryLog, Tensor};
 pub use context::{Step, StepGuard};
-pub(crate) use event::{failure, spill, wait};
-pub(crate) use layer::Logging;
+pub(crate) use event::{allocated, failure, freed, resized, spill, wait};
+
 pub(crate) use session::start_from_environment;

@@ -11,9 +11,9 @@ use super::event::Unstamped;
 use super::file::LogFile;
 use super::ring::Ring;
 use super::{event, system, writer};
-use crate::budget::{RegionWatcher, watch_regions};
-use crate::os::{Descriptor, Errno, Linux, Lock, StaticRef, metadata, process};
+use crate::os::{Descriptor, Errno, LeafLock, Linux, StaticRef, metadata, process};
 use crate::pool;
+use crate::stats::{RegionWatcher, watch_regions};
 
 /// 8 MiB.
 pub(super) type Events = Ring<{ 1 << 20 }>;
@@ -34,7 +34,7 @@ const ENDED: u8 = 3;
 pub(super) struct Session {
     pub(super) ring: &'static Events,
     /// Locked once, by the writer.
-    pub(super) file: Lock<Option<LogFile>>,
+    pub(super) file: LeafLock<Option<LogFile>>,
     descriptor: ManuallyDrop<Descriptor>,
     /// Whether the program's table no longer has `descriptor`, whose number is then the program's.
     is_given_up: AtomicBool,
@@ -162,7 +162,7 @@ pub(super) fn start(open: impl FnOnce() -> Result<LogFile, Errno>) -> Result<u64
     // Relaxed: it only picks the one thread that registers.
     static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
     if !HAS_HANDLERS.swap(true, Relaxed) {
-        pool::Pool::prepare_process();
+        pool::prepare_process();
         system::install_handlers(at_exit, in_child);
     }
     if IS_TAKEN.swap(true, Acquire) {
@@ -185,7 +185,7 @@ fn launch(file: LogFile) -> Result<&'static Session, Errno> {
     let session = metadata::place(&Linux, pool::Thread::current().home(), || Session {
         ring,
         descriptor: file.descriptor().alias(),
-        file: Lock::new(Some(file)),
+        file: LeafLock::new(Some(file)),
         is_given_up: AtomicBool::new(false),
         has_own_table: AtomicBool::new(false),
         tag: LATEST.get().map_or(0, |last| last.tag.wrapping_add(1)),
@@ -256,9 +256,8 @@ pub(crate) fn start_from_environment() {
     if HAS_LOOKED.swap(true, Relaxed) {
         return;
     }
-    process::for_each_variable(&mut |entry| {
-        if let Some(path @ [_, ..]) = entry.strip_prefix(b"NUMAPOOL_LOG=")
-            && let Err(errno) = start(|| LogFile::beside_others(path))
+    crate::config::with_log_path(&mut |path| {
+        if let Err(errno) = start(|| LogFile::beside_others(path))
             && errno != Errno::EALREADY
         {
             let (path, reason) = (path[..path.len().min(200)].escape_ascii(), errno.desc());

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::plan::Plan;
 use super::{Measurement, Report, measure};
-use crate::registry::{PoolConfig, ProcessState, WhenFull};
+use crate::config::{PoolConfig, WhenFull};
+use crate::registry::ProcessState;
 use crate::types::{Error, NodeId, NodeSet};
 
 /// Sets up and runs the benchmark. It uses pools and threads of its own, and leaves the calling

@@ -43,7 +43,7 @@ fn whole_mebibytes(bytes: usize) -> usize {
 }
 
 fn less_may_fit(cause: Cause) -> bool {
-    cause == Cause::TooLarge || cause.may_pass()
+    cause == Cause::TooLarge || cause.is_shortage()
 }
 
 /// An estimate. The pool has the last word.

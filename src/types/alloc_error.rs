@@ -43,15 +43,49 @@ pub enum Cause {
     Forked,
 }
 
+/// In the order of [`Cause`]. The position is stored in the stats segment, so new ones go last.
+const CAUSES: [(Cause, &str); 16] = [
+    (Cause::TooLarge, "too_large"),
+    (Cause::Limit, "limit"),
+    (Cause::Fragmentation, "fragmentation"),
+    (Cause::NodeFull, "node_full"),
+    (Cause::Cgroup, "cgroup"),
+    (Cause::AddressSpace, "address_space"),
+    (Cause::MemoryLock, "memory_lock"),
+    (Cause::Queued, "queued"),
+    (Cause::Placement, "placement"),
+    (Cause::Closed, "closed"),
+    (Cause::Visitor, "visitor"),
+    (Cause::Reentrant, "reentrant"),
+    (Cause::BufferCap, "buffer_cap"),
+    (Cause::System, "system"),
+    (Cause::StagingFull, "staging_full"),
+    (Cause::Forked, "forked"),
+];
+
 impl Cause {
+    /// A short name that never changes, such as `node_full`, as JSON and the memory log have it.
+    pub fn name(self) -> &'static str {
+        CAUSES[self as usize].1
+    }
+
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        CAUSES.get(usize::from(code)).map(|&(cause, _)| cause)
+    }
+
     /// Whether memory that is returned later could let the request through.
-    pub(crate) fn may_pass(self) -> bool {
+    pub(crate) fn is_shortage(self) -> bool {
         use Cause::*;
         matches!(self, Limit | Fragmentation | NodeFull | Cgroup | AddressSpace | Queued)
             || self.limits_registration()
     }
 
-    /// Whether a staging pool that meets this is short of something other than the node's memory.
+    /// Whether every node draws on what ran short, so that trying another cannot help.
+    pub(crate) fn is_process_wide(self) -> bool {
+        matches!(self, Self::Cgroup | Self::AddressSpace | Self::MemoryLock)
+    }
+
+    /// Whether a staging pool that meets this lacks room to register, and not the node's memory.
     pub(crate) fn limits_registration(self) -> bool {
         matches!(self, Self::MemoryLock | Self::StagingFull)
     }
@@ -105,6 +139,23 @@ impl From<Cause> for Refusal {
     }
 }
 
+/// A failure that may or may not be worth another try.
+pub(crate) trait HasCause {
+    fn cause(&self) -> Cause;
+}
+
+impl HasCause for Refusal {
+    fn cause(&self) -> Cause {
+        self.cause
+    }
+}
+
+impl HasCause for AllocError {
+    fn cause(&self) -> Cause {
+        self.refusal.cause
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A staging pool's own account of this limit has the remedy too, and its value.
@@ -118,7 +169,7 @@ impl fmt::Display for Refusal {
 }
 
 /// A pool's state at the moment of a failure.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PoolFigures {
     pub(crate) node: NodeId,
     pub(crate) limit: Option<usize>,
@@ -152,6 +203,10 @@ impl AllocError {
         waited: Duration,
     ) -> Self {
         Self { refusal, requested, figures: Some(figures), waited }
+    }
+
+    pub(crate) fn after_waiting(self, waited: Duration) -> Self {
+        Self { waited: self.waited.max(waited), ..self }
     }
 
     /// What stood in the way.
@@ -220,5 +275,13 @@ impl fmt::Display for AllocError {
 impl std::error::Error for AllocError {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.refusal.source.as_ref().map(|source| source as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_cause_is_at_its_own_position() {
+        assert!(super::CAUSES.iter().enumerate().all(|(code, &(cause, _))| cause as usize == code));
     }
 }

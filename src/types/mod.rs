@@ -9,9 +9,10 @@ mod id_list;
 mod ids;
 mod policy;
 mod size;
+mod user_code;
 
 pub use alloc_error::{AllocError, Cause};
-pub(crate) use alloc_error::{PoolFigures, Refusal};
+pub(crate) use alloc_error::{HasCause, PoolFigures, Refusal};
 pub use allocator::Allocator;
 pub(crate) use allocator::{empty_block, move_block};
 pub use error::{Error, ErrorKind};
@@ -19,7 +20,9 @@ pub use events::{Pressure, PressureLevel, Region};
 pub(crate) use id_list::IdListParser;
 pub use ids::{CpuSet, NodeId, NodeSet};
 pub use policy::Policy;
+pub(crate) use size::decimal;
 pub use size::{Amount, ByteSize};
+pub(crate) use user_code::call_user;
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

@@ -1,6 +1,7 @@
 //! Sizes as people write them.
 
 use std::fmt;
+use std::io::{self, Write};
 use std::str::FromStr;
 
 use super::Error;
@@ -49,7 +50,7 @@ fn unit_rank(unit: &str) -> Option<usize> {
 }
 
 /// A decimal number as its digits and the power of ten that divides them.
-fn decimal(text: &str) -> Option<(u128, u128)> {
+pub(crate) fn decimal(text: &str) -> Option<(u128, u128)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let mut digits = None;
     for character in whole.chars().filter(|&c| c != '_').chain(fraction.chars()) {
@@ -73,7 +74,11 @@ impl fmt::Display for ByteSize {
         let rank = self.0.max(1).ilog2() as usize / 10;
         let unit_bytes = 1usize << (10 * rank);
         let decimals = usize::from(!self.0.is_multiple_of(unit_bytes));
-        f.pad(&format!("{:.decimals$} {}", self.0 as f64 / unit_bytes as f64, UNITS[rank]))
+        // On the stack, because a refusal is described inside `malloc`.
+        let mut text = io::Cursor::new([0; 16]);
+        let number = self.0 as f64 / unit_bytes as f64;
+        write!(text, "{number:.decimals$} {}", UNITS[rank]).or(Err(fmt::Error))?;
+        f.pad(str::from_utf8(&text.get_ref()[..text.position() as usize]).or(Err(fmt::Error))?)
     }
 }
 

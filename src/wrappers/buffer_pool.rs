@@ -6,8 +6,8 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::os::Mutex;
+use crate::pool;
 use crate::types::{AllocError, Allocator, Cause};
 
 /// Keeps buffers from sharing a cache line, and suits any vector load.
@@ -39,11 +39,10 @@ struct Shared<A: Allocator> {
 
 impl<A: Allocator> Shared<A> {
     fn destroy_idle(&self) -> usize {
-        let idle = {
-            let mut stock = self.stock.lock();
+        let idle = self.stock.with(|stock| {
             stock.existing -= stock.idle.len();
             std::mem::take(&mut stock.idle)
-        };
+        });
         if let Ok(layout) = self.layout {
             for memory in &idle {
                 // SAFETY: an idle buffer is live with this layout, and has just left the list.
@@ -93,6 +92,7 @@ impl<A: Allocator> BufferPool<A> {
     }
 
     fn of(allocator: A, layout: Result<Layout, usize>) -> Self {
+        pool::prepare_process();
         let stock = Mutex::new(Stock { idle: Vec::new(), existing: 0, cap: usize::MAX });
         Self(Arc::new(Shared { allocator, layout, stock }))
     }
@@ -100,7 +100,7 @@ impl<A: Allocator> BufferPool<A> {
     /// Makes no buffer while `buffers` exist, idle or handed out.
     #[must_use]
     pub fn with_cap(self, buffers: usize) -> Self {
-        self.0.stock.lock().cap = buffers;
+        self.0.stock.with(|stock| stock.cap = buffers);
         self
     }
 
@@ -110,27 +110,29 @@ impl<A: Allocator> BufferPool<A> {
     /// a wait in the allocator, so choose a cap that keeps the buffers within its limit.
     pub fn get(&self) -> Result<PooledBuffer<A>, AllocError> {
         let layout = self.0.layout.map_err(|bytes| AllocError::new(Cause::TooLarge, bytes))?;
-        let mut stock = self.0.stock.lock();
-        let memory = match stock.idle.pop() {
-            Some(memory) => memory,
+        let idle = self.0.stock.with(|stock| match stock.idle.pop() {
             None if stock.existing >= stock.cap => {
-                return Err(AllocError::new(Cause::BufferCap, layout.size()));
+                Err(AllocError::new(Cause::BufferCap, layout.size()))
             }
-            None => {
-                stock.existing += 1;
-                // Unlocked, because the allocator may wait for a buffer to be destroyed.
-                drop(stock);
-                match self.0.allocator.allocate_zeroed(layout) {
-                    Ok(block) => Memory(block.cast()),
-                    Err(error) => {
-                        let mut stock = self.0.stock.lock();
-                        stock.existing -= 1;
-                        // One may have come back while the allocator waited.
-                        stock.idle.pop().ok_or(error)?
-                    }
-                }
+            idle => {
+                stock.existing += usize::from(idle.is_none());
+                Ok(idle)
             }
+        })?;
+        // Unlocked, because the allocator may wait for a buffer to be destroyed.
+        let make = || match self.0.allocator.allocate_zeroed(layout) {
+            Ok(block) => Ok(Memory(block.cast())),
+            // One may have come back while the allocator waited.
+            Err(error) => self
+                .0
+                .stock
+                .with(|stock| {
+                    stock.existing -= 1;
+                    stock.idle.pop()
+                })
+                .ok_or(error),
         };
+        let memory = idle.map_or_else(make, Ok)?;
         Ok(PooledBuffer { memory, len: layout.size(), pool: Arc::clone(&self.0) })
     }
 
@@ -141,13 +143,12 @@ impl<A: Allocator> BufferPool<A> {
 
     /// The number of buffers waiting to be reused.
     pub fn idle(&self) -> usize {
-        self.0.stock.lock().idle.len()
+        self.0.stock.with(|stock| stock.idle.len())
     }
 
     /// The number of buffers handed out.
     pub fn in_use(&self) -> usize {
-        let stock = self.0.stock.lock();
-        stock.existing - stock.idle.len()
+        self.0.stock.with(|stock| stock.existing - stock.idle.len())
     }
 }
 
@@ -203,7 +204,7 @@ impl<A: Allocator> AsMut<[u8]> for PooledBuffer<A> {
 
 impl<A: Allocator> Drop for PooledBuffer<A> {
     fn drop(&mut self) {
-        self.pool.stock.lock().idle.push(self.memory);
+        self.pool.stock.with(|stock| stock.idle.push(self.memory));
     }
 }
 

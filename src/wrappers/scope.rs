@@ -4,9 +4,10 @@ use std::alloc::Layout;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use parking_lot::Mutex;
-
+use crate::stats::raise;
 use crate::types::{AllocError, Allocator};
 
 /// Total bytes, high watermark and live bytes, in one way of counting.
@@ -32,11 +33,31 @@ impl ScopeBytes {
     pub fn live_bytes(&self) -> usize {
         self.live
     }
+}
 
-    fn change(&mut self, from: usize, to: usize) {
-        self.total = self.total.saturating_add(to.saturating_sub(from) as u64);
-        self.live = self.live.saturating_sub(from).saturating_add(to);
-        self.peak = self.peak.max(self.live);
+/// [`ScopeBytes`] as they change. Atomics, since a lock could be left held by a `fork`. Relaxed:
+/// they publish no other memory.
+#[derive(Default)]
+struct Count {
+    total: AtomicU64,
+    peak: AtomicUsize,
+    live: AtomicUsize,
+}
+
+impl Count {
+    fn change(&self, from: usize, to: usize) {
+        if to > from {
+            self.total.fetch_add((to - from) as u64, Relaxed);
+            raise(&self.peak, self.live.fetch_add(to - from, Relaxed).wrapping_add(to - from));
+        } else {
+            self.live.update(Relaxed, Relaxed, |live| live.saturating_sub(from - to));
+        }
+    }
+
+    fn read(&self) -> ScopeBytes {
+        let live = self.live.load(Relaxed);
+        let peak = self.peak.load(Relaxed).max(live);
+        ScopeBytes { total: self.total.load(Relaxed).max(peak as u64), peak, live }
     }
 }
 
@@ -61,7 +82,8 @@ impl ScopeStats {
 
 struct Shared<A> {
     allocator: A,
-    stats: Mutex<ScopeStats>,
+    requested: Count,
+    granted: Count,
 }
 
 /// Wraps an allocator for one request or operation, and counts exactly what goes through it.
@@ -85,19 +107,18 @@ pub struct Scope<A>(Arc<Shared<A>>);
 impl<A: Allocator> Scope<A> {
     /// Starts counting from zero.
     pub fn new(allocator: A) -> Self {
-        Self(Arc::new(Shared { allocator, stats: Mutex::default() }))
+        Self(Arc::new(Shared { allocator, requested: Count::default(), granted: Count::default() }))
     }
 
     /// The figures so far.
     pub fn stats(&self) -> ScopeStats {
-        *self.0.stats.lock()
+        ScopeStats { requested: self.0.requested.read(), granted: self.0.granted.read() }
     }
 
     /// Each argument is a block's requested and granted size.
     fn record(&self, from: (usize, usize), to: (usize, usize)) {
-        let mut stats = self.0.stats.lock();
-        stats.requested.change(from.0, to.0);
-        stats.granted.change(from.1, to.1);
+        self.0.requested.change(from.0, to.0);
+        self.0.granted.change(from.1, to.1);
     }
 }
 

@@ -10,8 +10,11 @@ mod conformance;
 mod extremes;
 #[allow(unsafe_code)]
 mod heap_use;
+mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
+#[allow(unsafe_code)]
+mod parts;
 mod placement;
 mod pool;
 mod registry;

@@ -64,3 +64,17 @@ fn a_pool_without_a_limit_publishes_none() {
     let values = scrape(&state, pool);
     assert_eq!((values.get("limit_bytes"), values.get("live_bytes")), (None, Some(&0.0)));
 }
+
+#[test]
+fn two_states_add_up_and_do_not_overwrite_each_other() {
+    let recorder = DebuggingRecorder::new();
+    let [(first, one), (second, other)] = [(); 2].map(|()| open(steady()));
+    let _kept = [Block::new(one, 2 * MIB).unwrap(), Block::new(other, 3 * MIB).unwrap()];
+    metrics::with_local_recorder(&recorder, || {
+        [&first, &second, &first].into_iter().for_each(ProcessState::publish_metrics);
+    });
+    let all = recorder.snapshotter().snapshot().into_vec();
+    let value_of = |name: &str| &all.iter().find(|(key, ..)| key.key().name() == name).unwrap().3;
+    assert_eq!(*value_of("numapool_live_bytes"), DebugValue::Gauge(((5 * MIB) as f64).into()));
+    assert_eq!(*value_of("numapool_allocations_total"), DebugValue::Counter(2));
+}

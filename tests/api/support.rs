@@ -29,6 +29,10 @@ pub fn open(config: PoolConfig) -> (ProcessState, NodePool) {
     (state, pool)
 }
 
+pub fn some_node() -> numapool::NodeId {
+    numapool::Topology::detect().unwrap().memory_nodes().iter().next().unwrap()
+}
+
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();

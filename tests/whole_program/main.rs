@@ -4,8 +4,11 @@ mod c_library;
 #[path = "../../src/testing/child.rs"]
 mod child;
 #[allow(unsafe_code)]
+mod forks;
+#[allow(unsafe_code)]
 mod global_alloc;
 mod host;
+mod limits;
 mod live_view;
 mod memory_log;
 mod real_programs;

@@ -17,6 +17,8 @@ pub enum Heap {
     GlobalAlloc,
     /// `malloc`, whoever's that is.
     Preload,
+    /// `malloc` with nothing preloaded, as a control.
+    Glibc,
 }
 
 /// # Safety
@@ -34,7 +36,7 @@ impl Heap {
     fn allocator(self) -> &'static dyn GlobalAlloc {
         match self {
             Self::GlobalAlloc => &ALLOCATOR,
-            Self::Preload => &System,
+            Self::Preload | Self::Glibc => &System,
         }
     }
 

@@ -27,6 +27,7 @@ const NUMACTL: HostFile = HostFile::new("numactl", || program_on_path("numactl")
 
 /// The path that `LD_PRELOAD` gets, since the checkout's may have a space in it.
 const LINK: &str = "/tmp/libnumapool.so";
+const HEAPS: [Heap; 3] = [Heap::GlobalAlloc, Heap::Preload, Heap::Glibc];
 const RUN_SCENARIO: &str = "--scenario";
 
 /// Prepares the guest and then starts the scenario, as often as it likes.
@@ -38,6 +39,7 @@ pub struct Plan {
     machines: &'static [Machine],
     setting: Setting,
     uses_numactl: bool,
+    heaps: &'static [Heap],
 }
 
 #[macro_export]
@@ -51,7 +53,14 @@ impl Plan {
     pub fn new(item: &impl Sized, scenario: fn(Heap)) -> Self {
         let name = type_name_of_val(item).split_once("::").unwrap().1.to_owned();
         let setting = Rc::new(|launcher: &Launcher| launcher.start(&[]));
-        Self { name, scenario, machines: &[Machine::TwoNodes], setting, uses_numactl: false }
+        Self {
+            name,
+            scenario,
+            machines: &[Machine::TwoNodes],
+            setting,
+            uses_numactl: false,
+            heaps: &HEAPS[..2],
+        }
     }
 
     pub fn on(self, machines: &'static [Machine]) -> Self {
@@ -69,8 +78,13 @@ impl Plan {
         Self { uses_numactl: true, ..self.under(&format!("numactl{option}"), start) }
     }
 
-    pub fn into_tests(self) -> [Test; 2] {
-        [Heap::GlobalAlloc, Heap::Preload].map(|heap| {
+    /// Shows that the scenario asks nothing that glibc's `malloc` does not give.
+    pub fn beside_glibc(self) -> Self {
+        Self { heaps: &HEAPS, ..self }
+    }
+
+    pub fn into_tests(self) -> impl Iterator<Item = Test> {
+        self.heaps.iter().map(move |&heap| {
             let (launcher, setting) =
                 (Launcher { name: self.name.clone(), heap }, self.setting.clone());
             let test = Test::guest_only(move || setting(&launcher), self.machines);
@@ -108,7 +122,7 @@ pub fn run_if_asked(plans: &[Plan]) -> bool {
     let [flag, name, heap] = &arguments[..] else { return false };
     if flag == RUN_SCENARIO {
         let plan = plans.iter().find(|plan| plan.name == *name).unwrap();
-        (plan.scenario)(if heap == "Preload" { Heap::Preload } else { Heap::GlobalAlloc });
+        (plan.scenario)(HEAPS.into_iter().find(|it| format!("{it:?}") == *heap).unwrap());
     }
     flag == RUN_SCENARIO
 }

@@ -6,7 +6,9 @@
 mod heap;
 mod inherited;
 mod launch;
+mod limits;
 mod locality;
+mod own_placement;
 mod steering;
 mod thread_pools;
 
@@ -16,14 +18,22 @@ use std::process::ExitCode;
 static ALLOCATOR: numapool::NumaAlloc = numapool::NumaAlloc::new();
 
 fn main() -> ExitCode {
-    let plans = [locality::plans(), steering::plans(), inherited::plans()];
+    let plans = [
+        locality::plans(),
+        steering::plans(),
+        inherited::plans(),
+        limits::plans(),
+        own_placement::plans(),
+    ];
     let plans: Vec<_> = plans.into_iter().flatten().collect();
     if launch::run_if_asked(&plans) {
         return ExitCode::SUCCESS;
     }
     let mut tests: Vec<_> = plans.into_iter().flat_map(launch::Plan::into_tests).collect();
     tests.extend(
-        [locality::tests(), inherited::tests(), thread_pools::tests()].into_iter().flatten(),
+        [locality::tests(), inherited::tests(), limits::tests(), thread_pools::tests()]
+            .into_iter()
+            .flatten(),
     );
     numa_tests::main(tests)
 }

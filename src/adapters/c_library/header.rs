@@ -1,15 +1,13 @@
 //! The calls of `include/numapool.h`, where they are documented.
 
-use std::ffi::{c_int, c_void};
-use std::sync::atomic::Ordering::Relaxed;
+use std::ffi::{c_char, c_int, c_void};
 
-use super::malloc::{POLICY, fail, keeping_errno, obtain, release};
-use crate::adapters::global::pools;
-use crate::adapters::global::settings::Settings;
+use super::malloc::{fail, keeping_errno, obtain, release};
+use super::summary::describe;
 use crate::os::{self, Errno};
-use crate::pool::{self, Layer, MIN_ALIGN, Request, Thread};
-use crate::stack::Stats;
-use crate::types::{ErrorKind, NodeId};
+use crate::pool::{self, MIN_ALIGN, Request};
+use crate::registry::global;
+use crate::types::{Amount, ErrorKind, NodeId};
 use crate::workers::{self, PinGuard};
 
 const NO_NODE: c_int = -1;
@@ -26,20 +24,13 @@ fn status(call: impl FnOnce() -> Result<(), Errno>) -> c_int {
 extern "C" fn numapool_alloc_on_node(size: usize, node: c_int) -> *mut c_void {
     // The machine's description takes memory, so it is the second opinion.
     let is_allowed = |&node: &NodeId| {
-        Settings::get(POLICY).is_usable(node)
+        global::is_allowed(node)
             || workers::machine().and_then(|machine| machine.require_memory(node)).is_ok()
     };
     let Some(node) = keeping_errno(|| node_id(node).filter(is_allowed)) else {
         return fail(Errno::EINVAL);
     };
-    obtain(|| {
-        let stack = pools::on_node(Settings::get(POLICY), node).ok();
-        let block = stack.and_then(|stack| {
-            let outcome = stack.allocate(Thread::current(), Request::new(size, MIN_ALIGN));
-            outcome.inspect_err(|_| _ = stack.pool().counters().failures.fetch_add(1, Relaxed)).ok()
-        });
-        block.map_or(std::ptr::null_mut(), |block| block.as_ptr())
-    })
+    obtain(|| global::allocate_on(node, Request::new(size, MIN_ALIGN)))
 }
 
 #[unsafe(no_mangle)]
@@ -54,7 +45,8 @@ extern "C" fn numapool_node_of(address: *const c_void) -> c_int {
     if keeping_errno(|| os::page_nodes(&[address.addr()], &mut node)).is_ok() && node[0] >= 0 {
         return node[0];
     }
-    pool::owner(address.addr()).and_then(pools::node_of).map_or(NO_NODE, |node| node.get() as c_int)
+    let placed = pool::owner(address.addr()).filter(|pool| pool.source().policy().is_some());
+    placed.map_or(NO_NODE, |pool| pool.node().get() as c_int)
 }
 
 #[unsafe(no_mangle)]
@@ -78,17 +70,17 @@ struct Watermarks {
 }
 
 fn watermarks(node: c_int) -> Result<Watermarks, Errno> {
-    let pool = if node == NO_NODE {
-        pools::existing_unplaced()
+    let stats = if node == NO_NODE {
+        global::unplaced_stats()
     } else {
         let node = node_id(node).ok_or(Errno::EINVAL)?;
-        let pool = pools::existing(node).map(Layer::pool);
-        if pool.is_none() {
+        let stats = global::stats().find(|stats| stats.node() == node);
+        if stats.is_none() {
             workers::machine().and_then(|machine| machine.node(node)).or(Err(Errno::EINVAL))?;
         }
-        pool
+        stats
     };
-    Ok(pool.map(Stats::read).map_or_else(Watermarks::default, |stats| Watermarks {
+    Ok(stats.map_or_else(Watermarks::default, |stats| Watermarks {
         live_bytes: stats.live_bytes() as u64,
         peak_bytes: stats.peak_bytes() as u64,
         held_bytes: stats.held_bytes() as u64,
@@ -96,19 +88,73 @@ fn watermarks(node: c_int) -> Result<Watermarks, Errno> {
     }))
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn numapool_get_watermarks(node: c_int, out: *mut u8, size: usize) -> c_int {
+/// Fills a caller's struct, which may be of an earlier or a later version than ours.
+///
+/// # Safety
+///
+/// `out` must be null or have `size` bytes, and `T` must have no padding.
+unsafe fn write_struct<T>(
+    out: *mut u8,
+    size: usize,
+    make: impl FnOnce() -> Result<T, Errno>,
+) -> c_int {
     status(|| {
         if out.is_null() {
             return Err(Errno::EINVAL);
         }
-        let figures = watermarks(node)?;
-        // SAFETY: the caller's struct has `size` bytes, and ours has no padding.
+        let value = make()?;
+        // SAFETY: the caller's promise covers both writes.
         unsafe {
             out.write_bytes(0, size);
-            let known = size.min(size_of::<Watermarks>());
-            out.copy_from_nonoverlapping((&raw const figures).cast(), known);
+            out.copy_from_nonoverlapping((&raw const value).cast(), size.min(size_of::<T>()));
         }
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn numapool_get_watermarks(node: c_int, out: *mut u8, size: usize) -> c_int {
+    // SAFETY: the header asks the same of the caller.
+    unsafe { write_struct(out, size, || watermarks(node)) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn numapool_set_limit(node: c_int, bytes: u64) -> c_int {
+    let limit = (bytes != u64::MAX).then_some(Amount::Bytes(bytes as usize));
+    status(|| global::set_limit(node_id(node).ok_or(Errno::EINVAL)?, limit).or(Err(Errno::EINVAL)))
+}
+
+#[repr(C)]
+struct Refusal {
+    node: i64,
+    requested_bytes: u64,
+    limit_bytes: u64,
+    live_bytes: u64,
+    held_bytes: u64,
+    cause: [c_char; 32],
+    message: [c_char; 440],
+}
+
+/// Cut short if need be, and always ended by a zero.
+fn c_text<const N: usize>(text: &[u8]) -> [c_char; N] {
+    std::array::from_fn(|index| text.get(index).filter(|_| index < N - 1).map_or(0, |&it| it as _))
+}
+
+/// Allocates nothing, since the caller has just run out of memory.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn numapool_last_refusal(out: *mut u8, size: usize) -> c_int {
+    let refusal = || {
+        let error = global::last_refusal().ok_or(Errno::ENOENT)?;
+        Ok(Refusal {
+            node: error.node().map_or(NO_NODE.into(), |node| node.get().into()),
+            requested_bytes: error.requested_bytes() as u64,
+            limit_bytes: error.limit_bytes().map_or(u64::MAX, |limit| limit as u64),
+            live_bytes: error.live_bytes() as u64,
+            held_bytes: error.held_bytes() as u64,
+            cause: c_text(error.cause().name().as_bytes()),
+            message: c_text(describe(&error).as_bytes()),
+        })
+    };
+    // SAFETY: the header asks the same of the caller.
+    unsafe { write_struct(out, size, refusal) }
 }

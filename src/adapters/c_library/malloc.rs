@@ -8,16 +8,16 @@ use std::{fmt, ptr};
 
 use super::malloc_extras::{self as extras, HeapInfo};
 use super::summary;
-use crate::adapters::global::calls;
-use crate::adapters::global::pools::Stack;
+use crate::config::Settings;
+use crate::registry::global;
+
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, LiveBlock, MIN_ALIGN};
+use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request};
 use crate::trace;
-use crate::types::Policy;
 
-/// Unless `NUMAPOOL_POLICY` says otherwise.
-pub(super) const POLICY: Policy = Policy::Preferred;
+/// Unless variables say otherwise.
+const SETTINGS: &Settings = &Settings::GLOBAL_HEAP;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -50,21 +50,18 @@ pub(super) fn fail(errno: Errno) -> *mut c_void {
     ptr::null_mut()
 }
 
-/// Runs a slow path that yields a block or null.
+/// Runs a slow path that yields a block or a refusal.
 #[inline(always)]
-pub(super) fn obtain(call: impl FnOnce() -> *mut u8) -> *mut c_void {
+pub(super) fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
     let block = keeping_errno(call);
-    if block.is_null() {
-        return fail(Errno::ENOMEM);
-    }
-    summary::note(block);
-    block.cast()
+    summary::note(block.as_ref());
+    block.map_or_else(|| fail(Errno::ENOMEM), |block| block.as_ptr().cast())
 }
 
 /// `align` must be a power of two.
 #[inline(always)]
 pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
-    match pool::allocate_default_cached::<Stack>(size, align) {
+    match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
         None => allocate_slowly(size, align),
     }
@@ -72,7 +69,7 @@ pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
 
 #[inline(never)]
 pub(super) extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_void {
-    obtain(|| calls::allocate_slowly(size, align, POLICY))
+    obtain(|| global::allocate(SETTINGS, Request::new(size, align)))
 }
 
 /// glibc's heap, if `block` may be one of its blocks and is none of ours. Any other stranger goes
@@ -95,14 +92,14 @@ pub(super) unsafe fn release(block: *mut c_void) {
             keeping_errno(|| unsafe {
                 match foreign_heap(block) {
                     Some(heap) => (heap.free)(block),
-                    None => calls::free_slowly(block.cast()),
+                    None => global::free(LiveBlock::at(block.addr())),
                 }
             });
         }
     }
     // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
     unsafe {
-        if !pool::free_default_cached::<Stack>(block.expose_provenance()) {
+        if !pool::free_default_cached(block.expose_provenance()) {
             release_slowly(block);
         }
     }
@@ -112,10 +109,10 @@ pub(super) unsafe fn release(block: *mut c_void) {
 fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
     #[inline(never)]
     extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
-        obtain(|| calls::allocate_zeroed(POLICY, bytes, MIN_ALIGN))
+        obtain(|| Some(global::allocate(SETTINGS, Request::new(bytes, MIN_ALIGN))?.zeroed(bytes)))
     }
     let Some(bytes) = count.checked_mul(size) else { return fail(Errno::ENOMEM) };
-    match pool::allocate_default_cached::<Stack>(bytes, MIN_ALIGN) {
+    match pool::allocate_default_cached(bytes, MIN_ALIGN) {
         Some(block) => block.zeroed(bytes).as_ptr().cast(),
         None => allocate_zeroed_slowly(bytes),
     }
@@ -134,7 +131,14 @@ unsafe fn reallocate(block: *mut c_void, size: usize) -> *mut c_void {
         unsafe {
             match foreign_heap(block) {
                 Some(heap) => (heap.realloc)(block, size),
-                None => obtain(|| calls::reallocate(block.cast(), USED, size, MIN_ALIGN)),
+                None => obtain(|| {
+                    global::reallocate(
+                        LiveBlock::at(block.expose_provenance()),
+                        USED,
+                        size,
+                        MIN_ALIGN,
+                    )
+                }),
             }
         }
     }
@@ -148,8 +152,14 @@ unsafe fn reallocate(block: *mut c_void, size: usize) -> *mut c_void {
     }
     // SAFETY: the block is live, and at most one of the two calls takes it.
     unsafe {
-        match calls::reallocate_cached(block.cast(), USED, size, MIN_ALIGN, || release(block)) {
-            Some(resized) => resized.cast(),
+        match pool::reallocate_cached(
+            block.expose_provenance(),
+            USED,
+            size,
+            || pool::allocate_default_cached(size, MIN_ALIGN),
+            || release(block),
+        ) {
+            Some(resized) => resized.as_ptr().cast(),
             None => reallocate_slowly(block, size),
         }
     }
@@ -177,7 +187,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, align: usize, size: u
     if !align.is_power_of_two() || align < size_of::<usize>() {
         return libc::EINVAL;
     }
-    let block = match pool::allocate_default_cached::<Stack>(size, align) {
+    let block = match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
         None => keeping_errno(|| allocate_slowly(size, align)),
     };

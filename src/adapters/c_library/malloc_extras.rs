@@ -5,12 +5,12 @@ use std::ffi::c_int;
 use std::fmt::{self, Write};
 
 use super::malloc::keeping_errno;
-use crate::adapters::global::pools;
 use crate::os::process;
-use crate::stack::Stats;
+use crate::registry::global;
+use crate::stats::Stats;
 
 fn each_pools_stats() -> impl Iterator<Item = Stats> {
-    pools::placed().chain(pools::existing_unplaced()).map(Stats::read)
+    global::stats().chain(global::unplaced_stats())
 }
 
 /// What glibc's reports have a place for, in bytes.
@@ -41,7 +41,7 @@ impl Figures {
 }
 
 pub(super) fn trim() -> c_int {
-    (keeping_errno(pools::trim) > 0).into()
+    (keeping_errno(global::trim) > 0).into()
 }
 
 /// glibc's parameters have no counterpart here. Success, because some programs insist on it.
@@ -74,11 +74,11 @@ pub(super) fn print_stats() {
         process::warn(format_args!("{name}: {live} bytes live, {peak} at the peak, {held} held"));
     };
     keeping_errno(|| {
-        for stats in pools::placed().map(Stats::read) {
+        for stats in global::stats() {
             print(format_args!("node {}", stats.node()), stats);
         }
-        if let Some(pool) = pools::existing_unplaced() {
-            print(format_args!("unplaced"), Stats::read(pool));
+        if let Some(stats) = global::unplaced_stats() {
+            print(format_args!("unplaced"), stats);
         }
     });
 }

@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::malloc::{allocate, allocate_slowly, release};
-use crate::adapters::global::pools::Stack;
+
 use crate::os::process;
 use crate::pool::{self, MIN_ALIGN};
 
@@ -25,7 +25,7 @@ const THROWING_FORMS: [&CStr; 4] = [NEW, ALIGNED_NEW, c"_Znam", c"_ZnamSt11align
 
 #[unsafe(export_name = "_Znwm")]
 extern "C" fn new(size: usize) -> Pointer {
-    match pool::allocate_default_cached::<Stack>(size, MIN_ALIGN) {
+    match pool::allocate_default_cached(size, MIN_ALIGN) {
         Some(block) => block.as_ptr().cast(),
         None => new_slowly(size, MIN_ALIGN, NEW.as_ptr()),
     }
@@ -33,7 +33,7 @@ extern "C" fn new(size: usize) -> Pointer {
 
 #[unsafe(export_name = "_ZnwmSt11align_val_t")]
 extern "C" fn aligned_new(size: usize, align: usize) -> Pointer {
-    let cached = || pool::allocate_default_cached::<Stack>(size, align);
+    let cached = || pool::allocate_default_cached(size, align);
     match align.is_power_of_two().then(cached).flatten() {
         Some(block) => block.as_ptr().cast(),
         None => new_slowly(size, align, ALIGNED_NEW.as_ptr()),

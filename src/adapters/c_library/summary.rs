@@ -1,4 +1,4 @@
-//! Raises the peaks in the summary file as they happen. A report at exit would be lost to `_exit`,
+//! Raises the figures in the summary file as they happen. A report at exit would be lost to `_exit`,
 //! `exec`, a fatal signal or a closed stderr.
 
 use std::ffi::OsStr;
@@ -8,18 +8,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::malloc::keeping_errno;
-use super::summary_file::{BYTES, MAGIC, ROWS, VARIABLE};
-use crate::adapters::global::pools;
+use super::summary_file::{BYTES, COLUMNS, MAGIC, ROWS, VARIABLE, WORDS};
+use crate::os::text::StackText;
 use crate::os::{StaticRef, process};
-use crate::pool::{self, Pool};
-use crate::stats::raise;
+use crate::pool::{self, Block};
+use crate::registry::global;
+use crate::stats::{Counters, PoolKind, raise};
+use crate::types::AllocError;
 
-type Rows = [[AtomicUsize; 2]; ROWS];
+type Words = [AtomicUsize; WORDS];
 
-static SHARED: StaticRef<Rows> = StaticRef::empty();
+static SHARED: StaticRef<Words> = StaticRef::empty();
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -33,14 +35,12 @@ extern "C" fn attach() {
             }
         });
     });
-    if let Some(rows) = SHARED.get() {
-        // Other libraries' constructors may have allocated already.
-        pools::placed().chain(pools::existing_unplaced()).for_each(|pool| report(rows, pool));
-    }
+    // Other libraries' constructors may have allocated already.
+    SHARED.get().into_iter().for_each(report_all);
 }
 
 /// A daemon can outlive the file and pass its path on, so nothing is taken on trust.
-fn map(path: &OsStr) -> Option<&'static Rows> {
+fn map(path: &OsStr) -> Option<&'static Words> {
     let is_plausible = |file: std::fs::Metadata| file.is_file() && file.len() == BYTES as u64;
     std::fs::metadata(path).is_ok_and(is_plausible).then_some(())?;
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -56,21 +56,53 @@ fn map(path: &OsStr) -> Option<&'static Rows> {
     }
 }
 
-/// For a block that came by a slow path, which is where peaks rise.
+/// For the outcome of a slow path, which is where the figures change.
 #[inline(always)]
-pub(super) fn note(block: *mut u8) {
-    if let Some(rows) = SHARED.get()
-        && let Some(pool) = pool::owner(block.addr())
-    {
-        report(rows, pool);
+pub(super) fn note(block: Option<&Block>) {
+    if let Some(words) = SHARED.get() {
+        report(words, block);
     }
 }
 
 #[inline(never)]
-fn report(rows: &Rows, pool: &Pool) {
-    let row = pools::node_of(pool).map_or(0, |node| node.get() as usize + 1);
-    if let Some([peak, held_peak]) = rows.get(row) {
-        raise(peak, pool.counters().peak.load(Relaxed));
-        raise(held_peak, pool.counters().held_peak.load(Relaxed));
+fn report(words: &Words, block: Option<&Block>) {
+    match block.and_then(|block| pool::owner(block.as_ptr().addr())) {
+        Some(pool) => {
+            report_row(words, pool.counters());
+            report_row(words, pool.budget().root().counters());
+        }
+        None => report_all(words),
     }
+}
+
+fn report_row(words: &Words, counters: &Counters) {
+    let Some((kind, node)) = counters.identity() else { return };
+    let row = if kind == PoolKind::Unplaced { 0 } else { node.get() as usize + 1 };
+    let counts = [&counters.failures, &counters.waits, &counters.spills_in];
+    let [failures, waits, spills] = counts.map(|count| count.load(Relaxed) as usize);
+    let limit = counters.limit().map_or(0, |limit| limit + 1);
+    let (peak, held_peak) = (counters.peak.load(Relaxed), counters.held_peak.load(Relaxed));
+    let figures: [_; COLUMNS] = [peak, held_peak, limit, failures, waits, spills];
+    words.iter().skip(row * COLUMNS).zip(figures).for_each(|(word, figure)| raise(word, figure));
+}
+
+#[cold]
+fn report_all(words: &Words) {
+    global::meters().for_each(|meter| report_row(words, meter.counters()));
+    // Acquire pairs with the last writer's Release. Whoever finds it taken leaves that one's text.
+    if let (Some(error), [is_taken, text @ ..]) = (global::last_refusal(), &words[ROWS * COLUMNS..])
+        && is_taken.swap(1, Acquire) == 0
+    {
+        let message = describe(&error);
+        let byte = |index| message.as_bytes().get(index).copied().unwrap_or(0);
+        for (at, word) in text.iter().enumerate() {
+            word.store(usize::from_ne_bytes(std::array::from_fn(|n| byte(8 * at + n))), Relaxed);
+        }
+        is_taken.store(0, Release);
+    }
+}
+
+/// The error's message, without allocating.
+pub(super) fn describe(error: &AllocError) -> StackText {
+    StackText::format(format_args!("{error}")).unwrap_or(StackText::new())
 }

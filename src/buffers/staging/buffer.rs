@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use super::registrations::Registration;
-use crate::registry::AnnexBlock;
+use crate::registry::StagedBlock;
 use crate::types::Region;
 
 /// Bytes from a [`StagingPool`](super::StagingPool), to which they return when dropped. `T` is the
@@ -17,12 +17,12 @@ use crate::types::Region;
 pub struct StagedBuffer<T = ()> {
     /// Dropped before the block, whose return may end the registration.
     pub(super) registration: Arc<Registration<T>>,
-    block: AnnexBlock,
+    block: StagedBlock,
     len: usize,
 }
 
 impl<T> StagedBuffer<T> {
-    pub(super) fn new(block: AnnexBlock, registration: Arc<Registration<T>>) -> Self {
+    pub(super) fn new(block: StagedBlock, registration: Arc<Registration<T>>) -> Self {
         Self { registration, len: block.bytes().len(), block }
     }
 

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use super::registrations::{Registrar, Table};
 use super::system::Origin;
 use super::{StagingPool, Visitor, memlock};
-use crate::os::{Kernel, Linux};
-use crate::pool::PAGE;
-use crate::registry::{AnnexPool, AnnexSettings, ProcessState};
+use crate::config::least_limit;
+use crate::registry::{ProcessState, SubPool, SubPoolSettings};
 use crate::types::{ByteSize, Error, ErrorKind, NodeId, Policy};
 
 /// The settings of a [`StagingPool`]. The rest come from its node's
@@ -66,7 +65,7 @@ impl<'a> StagingBuilder<'a> {
     /// Makes the pool, and its node's pool if need be. It holds no memory until it is asked.
     pub fn build<V: Visitor>(self, visitor: V) -> Result<StagingPool<V::Token>, Error> {
         let Self { state, node, policy, limit, zeroed, wipe_on_fork } = self;
-        let least = Linux.page_size().max(PAGE);
+        let least = least_limit();
         if let Some(limit) = limit.filter(|&limit| limit < least) {
             let (limit, least) = (ByteSize::new(limit), ByteSize::new(least));
             let message =
@@ -78,7 +77,7 @@ impl<'a> StagingBuilder<'a> {
         let visitor = Arc::new(Registrar { parts, origin, wipe_on_fork });
         // Pinning any part of a huge page is charged for all of it.
         let allows_huge_pages = !memlock::is_scarce();
-        let settings = AnnexSettings { policy, limit, allows_huge_pages, visitor };
-        Ok(StagingPool::new(AnnexPool::new(state, node?, settings)?, table, origin, zeroed))
+        let settings = SubPoolSettings { policy, limit, allows_huge_pages, visitor };
+        Ok(StagingPool::new(SubPool::new(state, node?, settings)?, table, origin, zeroed))
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::StagedBuffer;
 use super::registrations::Table;
 use super::system::Origin;
-use crate::registry::{AnnexBlock, AnnexPool};
+use crate::registry::{StagedBlock, SubPool};
 use crate::types::{AllocError, Cause, NodeId, Policy};
 
 /// Buffers in registered regions on one node. `T` is the token of its
@@ -21,7 +21,7 @@ use crate::types::{AllocError, Cause, NodeId, Policy};
 pub struct StagingPool<T = ()>(Arc<Shared<T>>);
 
 struct Shared<T> {
-    annex: AnnexPool,
+    sub_pool: SubPool,
     table: Arc<Table<T>>,
     origin: Origin,
     zeroed: bool,
@@ -29,12 +29,12 @@ struct Shared<T> {
 
 impl<T> StagingPool<T> {
     pub(super) fn new(
-        annex: AnnexPool,
+        sub_pool: SubPool,
         table: Arc<Table<T>>,
         origin: Origin,
         zeroed: bool,
     ) -> Self {
-        Self(Arc::new(Shared { annex, table, origin, zeroed }))
+        Self(Arc::new(Shared { sub_pool, table, origin, zeroed }))
     }
 
     /// A buffer of `len` bytes, for which the pool grows if it must. Fails at once without room.
@@ -45,7 +45,7 @@ impl<T> StagingPool<T> {
     /// As [`try_acquire`](Self::try_acquire), but sleeps until there is room, for at most
     /// `patience`. `Duration::MAX` means for ever.
     pub fn acquire(&self, len: usize, patience: Duration) -> Result<StagedBuffer<T>, AllocError> {
-        Ok(self.stage(self.annex_for(len)?.allocate(len, patience)?))
+        Ok(self.stage(self.sub_pool_for(len)?.allocate(len, patience)?))
     }
 
     /// As [`acquire`](Self::acquire), but a wait suspends the task instead of the thread.
@@ -57,7 +57,7 @@ impl<T> StagingPool<T> {
         len: usize,
         patience: Duration,
     ) -> Result<StagedBuffer<T>, AllocError> {
-        Ok(self.stage(self.annex_for(len)?.allocate_async(len, patience).await?))
+        Ok(self.stage(self.sub_pool_for(len)?.allocate_async(len, patience).await?))
     }
 
     /// Places and registers now what `buffers` more buffers of `len` bytes need. If it does not all
@@ -65,38 +65,38 @@ impl<T> StagingPool<T> {
     ///
     /// Like any idle region, these stay until a trim, or until another request needs the room.
     pub fn reserve(&self, buffers: usize, len: usize) -> Result<(), AllocError> {
-        self.annex_for(len)?.reserve(buffers, len)
+        self.sub_pool_for(len)?.reserve(buffers, len)
     }
 
     /// Unregisters and gives back the regions that have no buffer, and returns how many bytes.
     pub fn trim(&self) -> usize {
-        self.0.annex.pool().trim()
+        self.0.sub_pool.pool().trim()
     }
 
     /// The node that the buffers are on.
     pub fn node(&self) -> NodeId {
-        self.0.annex.pool().node()
+        self.0.sub_pool.pool().node()
     }
 
     /// The policy in force: [`Policy::FirstTouch`] where `mbind` is denied, whatever was asked for.
     pub fn policy(&self) -> Policy {
-        self.0.annex.pool().sub_allocator().policy().unwrap_or(Policy::FirstTouch)
+        self.0.sub_pool.pool().source().policy().unwrap_or(Policy::FirstTouch)
     }
 
     /// The bytes in this pool's regions, which are part of its node's held bytes.
     pub fn held_bytes(&self) -> usize {
-        self.0.annex.pool().sub_allocator().budget().annex_held()
+        self.0.sub_pool.pool().budget().charged()
     }
 
     /// A child's copy of a region is not the memory that its token stands for.
-    fn annex_for(&self, len: usize) -> Result<&AnnexPool, AllocError> {
+    fn sub_pool_for(&self, len: usize) -> Result<&SubPool, AllocError> {
         match self.0.origin.is_this_process() {
-            true => Ok(&self.0.annex),
-            false => Err(self.0.annex.refuse(Cause::Forked, len)),
+            true => Ok(&self.0.sub_pool),
+            false => Err(self.0.sub_pool.refuse(Cause::Forked, len)),
         }
     }
 
-    fn stage(&self, mut block: AnnexBlock) -> StagedBuffer<T> {
+    fn stage(&self, mut block: StagedBlock) -> StagedBuffer<T> {
         if self.0.zeroed {
             block.bytes_mut().fill(0);
         }

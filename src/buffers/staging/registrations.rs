@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
-
 use super::system::{self, Origin};
 use super::{Visitor, memlock};
+use crate::os::Mutex;
 use crate::sub_allocator;
 use crate::types::{Cause, Region};
 
@@ -36,18 +35,18 @@ pub(super) struct Registration<T> {
 }
 
 /// A pool's registrations by the address of their region.
-pub(super) struct Table<T>(RwLock<BTreeMap<usize, Arc<Registration<T>>>>);
+pub(super) struct Table<T>(Mutex<BTreeMap<usize, Arc<Registration<T>>>>);
 
 impl<T> Table<T> {
     pub(super) fn new() -> Self {
-        Self(RwLock::default())
+        Self(Mutex::default())
     }
 
     /// For the address of a live block.
     pub(super) fn find(&self, address: usize) -> Arc<Registration<T>> {
-        let table = self.0.read();
-        let below = table.range(..=address).next_back();
-        Arc::clone(below.expect("a region is registered while it has a live block").1)
+        let below =
+            |table: &mut BTreeMap<_, _>| Some(Arc::clone(table.range(..=address).next_back()?.1));
+        self.0.with(below).expect("a region is registered while it has a live block")
     }
 }
 
@@ -77,13 +76,13 @@ impl<V: Visitor> sub_allocator::Visitor for Registrar<V> {
             placed: Moment::now(),
             token: visitor.register(region).map_err(|error| memlock::explain(error, region))?,
         });
-        table.0.write().insert(region.address, registration);
+        table.0.with(|table| table.insert(region.address, registration));
         Ok(())
     }
 
     fn on_free(&self, region: Region) {
         let Some((table, visitor)) = self.parts() else { return };
-        let registration = table.0.write().remove(&region.address);
+        let registration = table.0.with(|table| table.remove(&region.address));
         // A buffer lets go of its registration before its block, so this is the last owner.
         if let Some(registration) = registration.and_then(Arc::into_inner) {
             visitor.unregister(region, registration.token);

@@ -221,7 +221,7 @@ impl<T> Drop for Ring<T> {
         // A forked child's copies of the buffers are not the pages that the kernel uses.
         let is_busy = !self.in_flight.is_empty() && self.buffers.check_process().is_ok();
         if is_busy {
-            let _ = crate::sub_allocator::call_user(|| self.cancel_all());
+            let _ = crate::types::call_user(|| self.cancel_all());
             // Empty, unless the kernel could not be asked and may still write to them.
             self.in_flight.drain().for_each(std::mem::forget);
         }
@@ -282,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn only_errors_that_may_pass_are_retried() {
+    fn only_errors_that_is_shortage_are_retried() {
         assert_eq!(after_failures(libc::EAGAIN, 2), (None, 3));
         assert_eq!(after_failures(libc::EINTR, 1000), (None, 1001));
         assert_eq!(after_failures(libc::EAGAIN, usize::MAX), (Some(libc::EAGAIN), MOST_NAPS + 1));

@@ -94,7 +94,7 @@ impl<V: Visitor> Drop for Undo<'_, V> {
     fn drop(&mut self) {
         if let Some(token) = self.token.take() {
             // Caught, because a second panic during the other visitor's would abort.
-            crate::sub_allocator::call_user(|| self.visitor.unregister(self.region, token));
+            crate::types::call_user(|| self.visitor.unregister(self.region, token));
         }
     }
 }

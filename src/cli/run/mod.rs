@@ -27,20 +27,58 @@ use summary::Summary;
 Signals and the exit status are the program's own. Status 126 means that it could not be started, \
 and 127 that it was not found.
 
-Settings: NUMAPOOL_POLICY (preferred, strict or bind), NUMAPOOL_HUGE_PAGES (on or off), \
+Settings: NUMAPOOL_POLICY, NUMAPOOL_LIMIT and NUMAPOOL_WHEN_FULL (as the flags, which override them), \
+NUMAPOOL_SYSCALLS (minimal, for programs that confine themselves with seccomp), NUMAPOOL_HUGE_PAGES (on or off), \
 NUMAPOOL_RELEASE_IDLE_MS (a number, or never), NUMAPOOL_LOG (a file for the memory log), \
 NUMAPOOL_STAT (off hides the figures from stat and top) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
 pub struct Args {
     /// Run only on the CPUs of these nodes, such as 0,2-3
     #[arg(long, value_name = "LIST", value_parser = arguments::some_nodes)]
     node: Option<NodeSet>,
-    /// Print each node's peak on stderr when the program has ended
+    /// How pages get onto a node: preferred, strict or bind [default: preferred]
+    #[arg(long, value_name = "POLICY", value_parser = setting(POLICY))]
+    policy: Option<String>,
+    /// The most that each process may hold on each node, such as 4G, 80% or 0=4G,1=2G
+    #[arg(long, value_name = "LIMIT", value_parser = setting(LIMIT))]
+    limit: Option<String>,
+    /// What a request does when its node is full: spill, fail or wait:500ms [default: spill]
+    #[arg(long, value_name = "WHAT", value_parser = setting(WHEN_FULL))]
+    when_full: Option<String>,
+    /// Print each node's peak, and any refusal, on stderr when the program has ended
     #[arg(long)]
     summary: bool,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+}
+
+const POLICY: &str = "NUMAPOOL_POLICY";
+const LIMIT: &str = "NUMAPOOL_LIMIT";
+const WHEN_FULL: &str = "NUMAPOOL_WHEN_FULL";
+
+/// Checks a flag that is passed on as `variable`, by the library's own rules.
+fn setting(variable: &'static str) -> impl Fn(&str) -> Result<String, String> + Clone {
+    move |value| {
+        // To the library an empty variable is one that is not set.
+        let checked = if value.trim().is_empty() { "?" } else { value };
+        NumaAlloc::check_variable(variable, checked).map(|()| value.to_owned()).map_err(|mistake| {
+            let mistake = mistake.to_string();
+            mistake.rsplit("is ignored; ").next().unwrap_or(&mistake).to_owned()
+        })
+    }
+}
+
+/// A limit for a node that is not there would leave the one that was meant without any.
+fn check_limited_nodes(limit: &str) -> Result<(), Failure> {
+    let topology = Topology::detect()?;
+    for (nodes, _) in limit.split([',', ';']).filter_map(|part| part.split_once(['=', ':'])) {
+        let nodes: NodeSet = nodes.trim_matches([' ', '"', '\'']).parse()?;
+        if !nodes.iter().any(|node| topology.node(node).is_ok()) {
+            nodes.iter().try_for_each(|node| topology.node(node).map(drop))?;
+        }
+    }
+    Ok(())
 }
 
 /// Returns only if the program was never tried.
@@ -57,6 +95,20 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             warn(mistake);
             command.env_remove(variable);
         }
+    }
+    if let Some(limit) = &args.limit {
+        check_limited_nodes(limit)?;
+    }
+    for (variable, flag) in
+        [(POLICY, &args.policy), (LIMIT, &args.limit), (WHEN_FULL, &args.when_full)]
+    {
+        command.envs(flag.iter().map(|value| (variable, value)));
+    }
+    let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+    let can_be_full =
+        args.limit.is_some() || args.policy.is_some() || is_set(LIMIT) || is_set(POLICY);
+    if args.when_full.is_some() && !can_be_full {
+        warn("--when-full needs --limit or --policy strict; otherwise the kernel spills by itself");
     }
     if let Some(obstacle) = program::obstacle_to_preloading(name) {
         warn(format_args!("{name:?} {obstacle}, so it will keep its own allocator"));

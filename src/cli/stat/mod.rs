@@ -71,6 +71,15 @@ fn pool_json(pool: &PoolStats) -> Value {
         "wait_seconds": stats.wait_time().as_secs_f64(),
         "spills_out": stats.spills_out(),
         "spills_in": stats.spills_in(),
+        "last_refusal": stats.last_refusal().map(|error| json!({
+            "cause": error.cause().name(),
+            "node": error.node().map(|node| node.get()),
+            "requested_bytes": error.requested_bytes(),
+            "limit_bytes": error.limit_bytes(),
+            "live_bytes": error.live_bytes(),
+            "held_bytes": error.held_bytes(),
+            "message": error.to_string(),
+        })),
     })
 }
 
@@ -95,5 +104,9 @@ fn text(pid: u32, snapshot: &Snapshot) -> String {
     }
     let title = present::paragraph(&format!("Process {pid} ({})", process::name(pid)));
     let bound = Style::Faint.paint("Each thread may have up to 256 KiB that is not counted yet.");
-    format!("{title}\n{sizes}\n{counts}\n{bound}\n")
+    let refusals = snapshot.pools().iter().filter_map(|pool| {
+        let error = pool.stats().last_refusal()?;
+        Some(present::paragraph(&format!("Last refusal by {}: {error}", pool.name())) + "\n")
+    });
+    format!("{title}\n{sizes}\n{counts}\n{}{bound}\n", refusals.collect::<String>())
 }

@@ -15,8 +15,9 @@ mod when_full;
 use std::time::{Duration, Instant};
 
 use super::rig::{Rig, Stamped, Step, Workload, config, machine};
+use crate::config::{PoolConfig, WhenFull};
 use crate::os::Errno;
-use crate::registry::{NodePool, PoolConfig, WhenFull};
+use crate::registry::NodePool;
 use crate::testing::fake_kernel::Call;
 use crate::types::{Cause, GIB, KIB, MIB, NodeId, Policy};
 

@@ -22,7 +22,7 @@ fn work(rig: &Rig, exchange: &Exchange, seed: u64) {
     let mut workload = Workload::default();
     for (index, step) in random_steps(seed).take(600).enumerate() {
         if let Err(error) = workload.apply(pools[index / 50 % 2], step) {
-            assert!(error.cause().may_pass(), "{error}");
+            assert!(error.cause().is_shortage(), "{error}");
         }
         // Rare, because each lock that the threads share could hide a race in the allocator.
         match index % 200 {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::*;
 use crate::os::{Access, Advice, Existing};
-use crate::registry::{AnnexPool, AnnexSettings};
+use crate::registry::{SubPool, SubPoolSettings};
 use crate::sub_allocator::Visitor;
 use crate::testing::fake_kernel::FakeKernel;
 use crate::types::{ErrorKind, Region};
@@ -124,22 +124,22 @@ impl Visitor for Registered {
     }
 }
 
-/// As `survive`, for an annex.
-fn survive_in_annex(page_size: usize, nth: usize, failure: Failure) -> Option<Call> {
+/// As `survive`, for a sub-pool.
+fn survive_in_sub_pool(page_size: usize, nth: usize, failure: Failure) -> Option<Call> {
     let rig = Rig::new(machine(page_size, &[0]), config().limit(4 * MIB));
     let (host, registered) = (rig.pool(0), Arc::new(Registered::default()));
     let visitor = Arc::clone(&registered);
     let settings =
-        AnnexSettings { policy: Policy::Strict, limit: None, allows_huge_pages: false, visitor };
-    let annex = AnnexPool::new(&rig.state, host.node(), settings).unwrap();
+        SubPoolSettings { policy: Policy::Strict, limit: None, allows_huge_pages: false, visitor };
+    let sub_pool = SubPool::new(&rig.state, host.node(), settings).unwrap();
     let failed = fail_at(rig.kernel, nth, failure);
-    let mut is_refused = annex.reserve(3, 100 * KIB).is_err();
+    let mut is_refused = sub_pool.reserve(3, 100 * KIB).is_err();
     for sizes in [[1, 100 * KIB], [3 * MIB, 5 * KIB]] {
-        for block in sizes.map(|size| annex.allocate(size, Duration::ZERO)) {
+        for block in sizes.map(|size| sub_pool.allocate(size, Duration::ZERO)) {
             is_refused |= block.is_err();
             assert!(block.iter().all(|it| it.bytes().as_ptr().addr().is_multiple_of(page_size)));
         }
-        annex.pool().validate();
+        sub_pool.pool().validate();
         assert_eq!(host.stats().held_bytes(), registered.0.load(SeqCst));
         rig.state.trim();
         assert_eq!(host.stats().held_bytes(), registered.0.load(SeqCst));
@@ -148,18 +148,18 @@ fn survive_in_annex(page_size: usize, nth: usize, failure: Failure) -> Option<Ca
     assert!(failed.is_some() || !is_refused, "refused for no reason");
 
     rig.kernel.clear_fault();
-    annex.allocate(4 * MIB, Duration::ZERO).unwrap();
-    drop(annex);
+    sub_pool.allocate(4 * MIB, Duration::ZERO).unwrap();
+    drop(sub_pool);
     assert_eq!((registered.0.load(SeqCst), Arc::strong_count(&registered)), (0, 1));
     rig.finish();
     failed
 }
 
 #[test]
-fn an_annex_survives_each_failed_call() {
+fn a_sub_pool_survives_each_failed_call() {
     for (page_size, failure) in [(4 * KIB, Failure::Outage), (64 * KIB, Failure::Shortage)] {
         let failed: Vec<_> =
-            (1..).map_while(|nth| survive_in_annex(page_size, nth, failure)).collect();
+            (1..).map_while(|nth| survive_in_sub_pool(page_size, nth, failure)).collect();
         assert!(failed.contains(&POPULATE) && failed.contains(&DISCARD), "{failed:?}");
     }
 }

@@ -13,8 +13,9 @@ use parking_lot::Mutex;
 pub(crate) use stamped::Stamped;
 pub(crate) use workload::{Step, Workload};
 
+use crate::config::{PoolConfig, WhenFull};
 use crate::os::thread;
-use crate::registry::{NodePool, PoolConfig, ProcessState, WhenFull};
+use crate::registry::{NodePool, ProcessState};
 use crate::testing::fake_kernel::FakeKernel;
 use crate::types::{CpuSet, GIB, NodeId, Region};
 

@@ -2,9 +2,7 @@
 
 #[allow(unsafe_code)]
 mod global;
+mod parts;
 mod pools;
 mod scopes;
 mod suite;
-
-// What the suite asks of the module that includes it.
-use numapool::{AllocError, Allocator, Cause, Stats};

@@ -1,5 +1,4 @@
-//! What every allocator must do. The library's own tests include this module too, for the stacks
-//! of layers that users cannot name.
+//! What every allocator must do.
 
 #[allow(unsafe_code)]
 mod block;
@@ -12,10 +11,10 @@ use std::thread;
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
-use super::{AllocError, Allocator, Cause, Stats};
 use block::Block;
 pub(super) use model::Figures;
 use model::Model;
+use numapool::{AllocError, Allocator, Cause, Stats};
 
 const MIB: usize = 1 << 20;
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` override these.

@@ -1,0 +1,13 @@
+//! Every setting, and the environment variable that overrides it. Reading them never allocates,
+//! since the global heap does so inside the first `malloc`.
+
+mod limits;
+mod pool;
+mod variables;
+mod when_full;
+
+pub(crate) use limits::NodeLimits;
+pub use pool::PoolConfig;
+pub(crate) use pool::{Watermarks, least_limit, validate_limit};
+pub(crate) use variables::{Settings, check_variable, is_stat_on, with_log_path};
+pub use when_full::WhenFull;

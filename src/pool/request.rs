@@ -1,0 +1,46 @@
+//! What is asked of a pool on the slow path.
+
+/// How far a request may go for memory. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effort {
+    /// The thread's own cache.
+    Cache,
+    /// What the pool has committed.
+    Dirty,
+    /// New memory from the kernel.
+    Grow,
+    /// The ladder's lower rungs, which trade idle memory for new and disturb no other thread.
+    Trade,
+    /// The whole ladder.
+    Reclaim,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Request {
+    pub(crate) size: usize,
+    /// A power of two.
+    pub(crate) align: usize,
+    pub(crate) effort: Effort,
+    /// The block replaces one that has outgrown its place, so it is likely to grow again.
+    pub(crate) is_growing: bool,
+    /// How many such blocks are wanted in all, if that is known; otherwise zero. A staging pool
+    /// registers no more than they need.
+    pub(crate) expected: u32,
+}
+
+impl Request {
+    #[inline]
+    pub(crate) fn new(size: usize, align: usize) -> Self {
+        Self { size, align, effort: Effort::Reclaim, is_growing: false, expected: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn with(self, effort: Effort) -> Self {
+        Self { effort, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn growing(self) -> Self {
+        Self { is_growing: true, ..self }
+    }
+}

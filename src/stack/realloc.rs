@@ -1,0 +1,81 @@
+//! `realloc`'s slow path, for every way in.
+
+use super::{allocate, free, report_crossings, tracking};
+use crate::pool::{Block, Effort, LiveBlock, Pool, Request, SMALL_MAX, Thread, small_block_suits};
+
+/// Where a new block would come from.
+pub(crate) struct Replacement<F> {
+    /// `None` if that pool has not been made yet.
+    pub(crate) pool: Option<&'static Pool>,
+    /// Whether a block of some other pool may get new pages there, instead of moving.
+    pub(crate) may_grow_elsewhere: bool,
+    /// Gets a block by every means, waiting and spilling included.
+    pub(crate) allocate: F,
+}
+
+/// Makes `block` hold `request.size` bytes, and keeps at most `used` of its contents. It must be
+/// aligned as the request asks. After an error it is live and unchanged.
+#[inline]
+pub(crate) fn reallocate<E>(
+    mut block: LiveBlock,
+    used: usize,
+    request: Request,
+    replacement: Replacement<impl FnOnce(Request) -> Result<Block, E>>,
+) -> Result<Block, E> {
+    let (thread, size, granted) = (Thread::current(), request.size, block.size());
+    let is_at_home = replacement.pool.is_some_and(|pool| std::ptr::eq(pool, block.pool()));
+    let mut moved = None;
+    if block.is_small() {
+        if small_block_suits(granted, size) {
+            return Ok(block.into_block());
+        }
+    } else if size > SMALL_MAX / 2
+        && (size <= granted || is_at_home || replacement.may_grow_elsewhere)
+    {
+        if resize(&mut block, thread, request.with(Effort::Dirty)) {
+            return Ok(block.into_block());
+        }
+        // With waiters, the request below must ask to pass them, and only once.
+        if !block.pool().has_waiters() {
+            // A move into dirty memory comes before growth into new memory, or each block that came
+            // to lie at the top of the heap would raise the top for good.
+            moved = allocate(block.pool(), thread, request.growing().with(Effort::Dirty)).ok();
+            if moved.is_none() && resize(&mut block, thread, request.with(Effort::Grow)) {
+                return Ok(block.into_block());
+            }
+        }
+    }
+    let mut moved = match moved {
+        Some(moved) => moved,
+        // A shrink never waits or fails: without a smaller block at hand, the old one will do.
+        None if size <= granted => {
+            match allocate(
+                replacement.pool.unwrap_or(block.pool()),
+                thread,
+                request.with(Effort::Grow),
+            ) {
+                Ok(smaller) => smaller,
+                Err(_) => return Ok(block.into_block()),
+            }
+        }
+        None => (replacement.allocate)(if size > SMALL_MAX { request.growing() } else { request })?,
+    };
+    block.copy_to(&mut moved, used.min(size));
+    free(block);
+    Ok(moved)
+}
+
+/// Makes a block hold the request where it is, and returns whether it could.
+fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
+    let (pool, before) = (block.pool(), block.size());
+    // Growing in place would jump the queue.
+    if (request.size > before && pool.has_waiters()) || !pool.resize(thread, block, request) {
+        return false;
+    }
+    tracking::count_resize(pool, thread, block.address(), before, block.size());
+    if block.size() < before {
+        pool.wake_waiters();
+    }
+    report_crossings(pool, thread);
+    true
+}

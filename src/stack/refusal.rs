@@ -1,0 +1,51 @@
+//! Turns a request's final failure into an error with the node's figures, and counts it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::tracking;
+use crate::pool::Pool;
+use crate::stats::LastRefusal;
+use crate::trace;
+use crate::types::{AllocError, Cause, PoolFigures, Refusal};
+
+/// A failure that is not counted yet, because something else may still be tried.
+pub(crate) struct Refused {
+    pub(crate) pool: &'static Pool,
+    pub(crate) size: usize,
+    pub(crate) refusal: Refusal,
+    pub(crate) waited: Duration,
+}
+
+impl Refused {
+    pub(crate) fn new(pool: &'static Pool, size: usize, refusal: impl Into<Refusal>) -> Self {
+        Self { pool, size, refusal: refusal.into(), waited: Duration::ZERO }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn into_error(self) -> AllocError {
+        let Self { pool, size, mut refusal, waited } = self;
+        let node = pool.budget().root();
+        let (stats, held) = (tracking::read(node.meter()), node.charged());
+        // Memory that is left to first touch counts against the limit too.
+        let live = stats.live_bytes() + held.saturating_sub(stats.held_bytes());
+        let limit = match refusal.cause {
+            Cause::TooLarge => Some(pool.budget().lowest_limit()).filter(|&it| it != usize::MAX),
+            _ => node.own_limit(),
+        };
+        if let (Cause::Limit, Some(limit)) = (refusal.cause, limit) {
+            // A little is always lost to the ends of slabs, and that is no cause worth naming.
+            if limit.saturating_sub(live) >= size.saturating_add(limit / 8) {
+                refusal.cause = Cause::Fragmentation;
+            }
+        }
+        let largest_free = pool.largest_free();
+        let figures = PoolFigures { node: pool.node(), limit, live, held, largest_free };
+        let error = AllocError::in_pool(refusal, size, figures, waited);
+        LastRefusal::record(node.counters(), &error);
+        node.counters().failures.fetch_add(1, Relaxed);
+        trace::failure(node.counters(), &error);
+        error
+    }
+}

@@ -1,0 +1,305 @@
+//! The life of one node's address space and memory. Only this commits and decommits, so every page
+//! that a pool hands out has been through the whole policy.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Visitors;
+use super::placement::{Placer, Target};
+use crate::budget::{Bookings, Budget, Headroom, Share};
+use crate::config::PoolConfig;
+use crate::os::{
+    Advice, Errno, Extent, Kernel, Mapping, Once, Pages, metadata, nodes, process, refusal_from,
+    system_failure,
+};
+use crate::types::{Amount, GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
+
+/// The transparent huge page of kernels with 4 KiB pages. Other kernels' are 32 MiB or more, too
+/// coarse to use unasked.
+pub(crate) const HUGE_PAGE: usize = 2 * MIB;
+/// Headroom is read again after each piece, because other processes take memory too.
+pub(super) const POPULATE_PIECE: usize = 8 * MIB;
+/// Keeps every sum of sizes and addresses far from overflow, and page counts within 32 bits.
+const LARGEST_REQUEST: usize = 4096 * GIB;
+
+/// An amount in bytes, where a share is of the node's memory.
+pub(crate) fn bytes_of(
+    amount: Amount,
+    kernel: &dyn Kernel,
+    node: NodeId,
+) -> Result<usize, Refusal> {
+    match amount {
+        Amount::Bytes(bytes) => Ok(bytes),
+        share => Ok(share.of(nodes::memory(kernel, node).map_err(system_failure)?.total)),
+    }
+}
+
+pub(crate) struct SourceSettings {
+    pub(crate) kernel: &'static dyn Kernel,
+    pub(crate) bookings: &'static Bookings,
+    pub(crate) node: NodeId,
+    pub(crate) target: Target,
+    pub(crate) config: PoolConfig,
+    /// Where `mbind` is denied: whether pages are touched from a CPU of the node, by a short-lived
+    /// thread if need be. Otherwise they land beside whichever thread touches them first.
+    pub(crate) visits_node: bool,
+    pub(crate) budget: &'static Budget,
+    pub(crate) visitors: Option<&'static Visitors>,
+}
+
+pub(crate) struct Source {
+    pub(super) settings: SourceSettings,
+    pub(super) placer: Placer,
+    /// Made at once for the policies that refuse a full node, and otherwise on first need.
+    headroom: Once<Headroom>,
+    /// The most that the node could ever give, whatever the limit.
+    capacity: usize,
+    page_size: usize,
+    /// Relaxed: it only guides growth and decay.
+    committed: AtomicUsize,
+}
+
+impl Source {
+    pub(crate) fn create(settings: SourceSettings) -> Result<&'static Self, Refusal> {
+        let (kernel, node) = (settings.kernel, settings.node);
+        let mut source = Self {
+            placer: Placer::new(&settings)?,
+            settings,
+            headroom: Once::new(),
+            capacity: LARGEST_REQUEST,
+            page_size: kernel.page_size(),
+            committed: AtomicUsize::new(0),
+        };
+        let capacity = match source.settings.config.policy {
+            Policy::Strict | Policy::FirstTouch => Some(source.headroom()?.capacity()),
+            Policy::Preferred => process::memory_and_swap(),
+            Policy::Bind => None,
+        };
+        source.capacity = capacity.map_or(LARGEST_REQUEST, |it| it.min(LARGEST_REQUEST));
+        metadata::place(kernel, node, || source)
+    }
+
+    /// Whatever the policy.
+    #[inline(never)]
+    pub(super) fn headroom(&self) -> Result<&Headroom, Refusal> {
+        if let Some(headroom) = self.headroom.get() {
+            return Ok(headroom);
+        }
+        let SourceSettings { kernel, bookings, node, budget, .. } = self.settings;
+        let keep_free = bytes_of(self.settings.config.keep_free, kernel, node)?;
+        let headroom = match &self.settings.target {
+            Target::Anywhere(nodes) => Headroom::over(kernel, bookings, nodes.clone(), keep_free),
+            _ => Headroom::new(kernel, bookings, node, keep_free),
+        }?;
+        let is_reserve = budget.share() == Share::Reserve;
+        Ok(self.headroom.set(if is_reserve { headroom.for_emergencies() } else { headroom }).0)
+    }
+
+    /// Whether a commit checks for room and gets its pages at once, and not only as they are used.
+    pub(crate) fn is_eager(&self) -> bool {
+        matches!(self.settings.config.policy, Policy::Strict | Policy::FirstTouch)
+    }
+
+    /// Whether transparent huge pages are used unasked.
+    pub(crate) fn likes_huge_pages(&self) -> bool {
+        self.settings.config.huge_pages && self.page_size == 4 * KIB
+    }
+
+    pub(crate) fn kernel(&self) -> &'static dyn Kernel {
+        self.settings.kernel
+    }
+
+    /// Sources with the same bookings are on the same machine, which matters only to tests.
+    pub(crate) fn bookings(&self) -> &'static Bookings {
+        self.settings.bookings
+    }
+
+    /// For memory that is not placed, the node whose limit it counts against.
+    #[inline]
+    pub(crate) fn node(&self) -> NodeId {
+        self.settings.node
+    }
+
+    #[inline]
+    pub(crate) fn budget(&self) -> &'static Budget {
+        self.settings.budget
+    }
+
+    /// The policy in force; `None` for memory that is not placed.
+    #[inline]
+    pub(crate) fn policy(&self) -> Option<Policy> {
+        self.placer.policy()
+    }
+
+    #[inline]
+    pub(crate) fn is_binding_denied(&self) -> bool {
+        self.placer.is_binding_denied()
+    }
+
+    /// Whether there could ever be visitors.
+    #[inline]
+    pub(crate) fn takes_visitors(&self) -> bool {
+        self.settings.visitors.is_some()
+    }
+
+    /// Whether memory comes in regions that visitors see. Fixes the list of visitors.
+    pub(crate) fn is_visited(&self) -> bool {
+        self.visitors().is_some()
+    }
+
+    /// Leaves out big buffers, and other pools on the same budget.
+    #[inline]
+    pub(crate) fn committed(&self) -> usize {
+        self.committed.load(Relaxed)
+    }
+
+    pub(crate) fn commits_zeros(&self) -> bool {
+        self.placer.leaves_zeros() && !self.is_visited()
+    }
+
+    /// Larger requests cannot succeed, unless the limit is raised.
+    #[inline]
+    pub(crate) fn largest_request(&self) -> usize {
+        // Memory is committed in whole pages, so the rest of a limit can never be had.
+        self.capacity.min(self.budget().lowest_limit() & !(self.page_size - 1))
+    }
+
+    pub(crate) fn largest_alignment(&self) -> usize {
+        LARGEST_REQUEST
+    }
+
+    /// The tightest cgroup limit that growth respects. Reads files.
+    pub(crate) fn cgroup_limit(&self) -> Option<usize> {
+        self.headroom.get().filter(|_| self.is_eager())?.cgroup_limit()
+    }
+
+    /// The most that the node and the cgroups could hold, for the watermarks. Reads files.
+    pub(crate) fn capacity(&self) -> usize {
+        let node = nodes::memory(self.kernel(), self.node()).ok().map(|memory| memory.total);
+        let cgroup = self.headroom().ok().and_then(Headroom::cgroup_limit);
+        node.into_iter().chain(cgroup).fold(self.capacity, usize::min)
+    }
+
+    /// Address space for a pool that has `reserved` already: at least `least` bytes in whole huge
+    /// pages, and far more, on a multiple of `roomy_align`, where address space is plentiful.
+    pub(crate) fn reserve_ahead(
+        &self,
+        least: usize,
+        reserved: usize,
+        roomy_align: usize,
+    ) -> Result<Mapping, Refusal> {
+        let (bytes, align) = match self.kernel().address_space_limit() {
+            // A multiple of the request, so that more like it leave no unusable remainder.
+            Some(limit) => ((limit / 64).next_multiple_of(least), HUGE_PAGE),
+            None => {
+                // Twice the request, so that the block can grow in place.
+                let roomy = (2 * least).max(reserved.clamp(GIB, 16 * GIB));
+                (roomy.next_multiple_of(roomy_align), roomy_align)
+            }
+        };
+        let least = least.next_multiple_of(HUGE_PAGE);
+        let mut wanted = (bytes.next_multiple_of(HUGE_PAGE).max(least), align);
+        loop {
+            match Mapping::aligned(self.kernel(), wanted.0, wanted.1) {
+                Err(Errno::ENOMEM | Errno::EAGAIN) if wanted.0 > least => {
+                    wanted = ((wanted.0 / 8 / HUGE_PAGE * HUGE_PAGE).max(least), HUGE_PAGE);
+                }
+                mapping => return self.adopt(mapping),
+            }
+        }
+    }
+
+    /// Binds new address space to the node. It stays on small pages until a commit asks otherwise.
+    pub(super) fn adopt(&self, mapping: Result<Mapping, Errno>) -> Result<Mapping, Refusal> {
+        let mapping = mapping.map_err(refusal_from)?;
+        self.placer.bind(mapping.extent())?;
+        // Kernels without huge pages refuse the hint.
+        let _ = mapping.pages().advise(Advice::NoHugePages);
+        Ok(mapping)
+    }
+
+    /// Charges, places and visits pages of this source's address space, or leaves no trace.
+    pub(crate) fn commit(&self, pages: Pages<'_>, huge: bool) -> Result<(), Refusal> {
+        let extent = pages.extent();
+        self.budget().charge(extent.len)?;
+        let whole_huge_pages = pages.part(extent.shrunk_to(HUGE_PAGE));
+        if huge && self.likes_huge_pages() && whole_huge_pages.extent().len > 0 {
+            let _ = whole_huge_pages.advise(Advice::HugePages);
+        }
+        let outcome = self.place(pages).and_then(|()| self.visit(extent));
+        if outcome.is_ok() {
+            self.committed.fetch_add(extent.len, Relaxed);
+            self.budget().meter().note_committed(extent);
+        } else {
+            let _ = pages.discard();
+            self.budget().credit(extent.len);
+        }
+        outcome
+    }
+
+    fn place(&self, pages: Pages<'_>) -> Result<(), Refusal> {
+        let extent = pages.extent();
+        let mut booking = self.headroom.get().filter(|_| self.is_eager()).map(Headroom::booking);
+        let mut admit = |from: usize| match &mut booking {
+            Some(booking) => booking.renew(extent.end() - from, self.budget().root().charged()),
+            None => Ok(()),
+        };
+        // Before access is opened, which under `mlockall` already populates.
+        admit(extent.start)?;
+        // With nothing to check the room first, touching a vast request could kill.
+        if !self.is_eager() && (!self.placer.must_touch_from_node() || extent.len > 64 * MIB) {
+            return pages.open().map_err(refusal_from);
+        }
+        let policy = self.policy();
+        self.placer.on_node(|| {
+            pages.open().map_err(refusal_from)?;
+            pages.pieces(POPULATE_PIECE).try_for_each(|piece| {
+                if piece.extent().start > extent.start {
+                    admit(piece.extent().start)?;
+                }
+                self.placer.populate(piece)
+            })
+        })?;
+        if self.policy() == policy {
+            return Ok(());
+        }
+        // A sandbox began to deny `mbind` meanwhile, so these pages are unverified.
+        drop(booking);
+        pages.discard().map_err(refusal_from)?;
+        self.place(pages)
+    }
+
+    /// Gives memory back to the kernel. Returns `false`, with nothing changed, if it refuses. Where
+    /// there are visitors, the pages must be exactly one commit's.
+    pub(crate) fn decommit(&self, pages: Pages<'_>) -> bool {
+        let extent = pages.extent();
+        self.visit_released(extent);
+        // A region that visitors have let go of cannot be used again, whatever the kernel says.
+        let is_gone = pages.discard().is_ok() || self.is_visited();
+        if is_gone {
+            self.committed.fetch_sub(extent.len, Relaxed);
+            self.budget().release(extent);
+        }
+        is_gone
+    }
+
+    /// Shows a region that has just been placed to the visitors.
+    pub(crate) fn visit(&self, extent: Extent) -> Result<(), Refusal> {
+        self.visitors().map_or(Ok(()), |visitors| visitors.visit_new(self.region(extent)))
+    }
+
+    /// Undoes a [`visit`](Self::visit) that succeeded.
+    pub(crate) fn visit_released(&self, extent: Extent) {
+        if let Some(visitors) = self.visitors() {
+            visitors.visit_released(self.region(extent));
+        }
+    }
+
+    fn visitors(&self) -> Option<&'static Visitors> {
+        self.settings.visitors.filter(|visitors| visitors.seal())
+    }
+
+    pub(super) fn region(&self, extent: Extent) -> Region {
+        Region { address: extent.start, node: self.node(), bytes: extent.len }
+    }
+}

@@ -1,0 +1,102 @@
+/* A program that knows nothing of numapool, under a limit of 64 MiB. Those cases whose names begin
+ * with "asks" look its calls up by name. */
+#include "check.h"
+
+#include <numapool.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+
+static void **blocks;
+
+/* Links blocks of `size` into a list until malloc refuses, and returns their bytes. */
+static size_t fill(size_t size) {
+    size_t given = 0;
+    for (void **block; errno = 0, (block = malloc(size)); given += size) {
+        CHECK(given < 1024 * MIB);
+        *block = blocks;
+        blocks = block;
+    }
+    CHECK(errno == ENOMEM);
+    return given;
+}
+
+static void *free_all(void *unused) {
+    for (void **next; blocks; blocks = next) {
+        next = *blocks;
+        free(blocks);
+    }
+    return unused;
+}
+
+static void null_comes_near_the_limit(void) {
+    size_t sizes[] = {64, 4 * KIB, 256 * KIB, 3 * MIB, 20 * MIB};
+    for (size_t n = 0; n < COUNT(sizes); n++) {
+        size_t given = fill(sizes[n]);
+        CHECK(given <= 64 * MIB && given + sizes[n] > 62 * MIB);
+        char *kept = (char *)blocks;
+        FAILS_WITH(ENOMEM, calloc(1, 21 * MIB));
+        FAILS_WITH(ENOMEM, realloc(kept, 60 * MIB));
+        free_all(NULL);
+    }
+}
+
+/* For two nodes, each with that limit. Says where the pages are, as the kernel has it. */
+static void a_full_node_spills_to_the_other(void) {
+    size_t given = fill(256 * KIB), on_node[2] = {0};
+    for (void **block = blocks; block; block = *block) {
+        int node = -1;
+        CHECK(syscall(SYS_move_pages, 0, 1, &block, NULL, &node, 0) == 0 && node >= 0 && node < 2);
+        on_node[node] += 256 * KIB;
+    }
+    CHECK(given > 126 * MIB && on_node[0] <= 64 * MIB && on_node[1] <= 64 * MIB);
+}
+
+static void *free_all_later(void *unused) {
+    usleep(200000);
+    return free_all(unused);
+}
+
+static void a_waiter_is_served_when_another_thread_frees(void) {
+    for (size_t size = 64; size <= MIB; size *= 128) {
+        for (size_t given = 0; given < 48 * MIB; given += size) {
+            void **block = malloc(size);
+            CHECK(block);
+            *block = blocks;
+            blocks = block;
+        }
+        pthread_t other;
+        CHECK(pthread_create(&other, NULL, free_all_later, NULL) == 0);
+        void *large = malloc(32 * MIB);
+        CHECK(large && pthread_join(other, NULL) == 0);
+        free(large);
+    }
+}
+
+static void asks_why_and_raises_the_limit(void) {
+    __typeof__(numapool_last_refusal) *last_refusal = dlsym(RTLD_DEFAULT, "numapool_last_refusal");
+    __typeof__(numapool_set_limit) *set_limit = dlsym(RTLD_DEFAULT, "numapool_set_limit");
+    struct numapool_refusal why;
+    CHECK(last_refusal(&why, sizeof why) == -1 && errno == ENOENT);
+    fill(MIB);
+    CHECK(last_refusal(&why, sizeof why) == 0 && strcmp(why.cause, "limit") == 0);
+    CHECK(why.requested_bytes == MIB && why.limit_bytes == 64 * MIB && why.live_bytes > 62 * MIB);
+    CHECK(why.held_bytes <= 64 * MIB && strstr(why.message, "raise the limit"));
+    CHECK(set_limit(why.node, 100) == -1 && set_limit(999, MIB) == -1 && errno == EINVAL);
+    CHECK(set_limit(why.node, 96 * MIB) == 0 && fill(MIB) >= 31 * MIB);
+    CHECK(set_limit(why.node, NUMAPOOL_NO_LIMIT) == 0 && malloc(128 * MIB));
+}
+
+static void is_refused_and_sleeps(void) {
+    fill(MIB);
+    CHECK(write(1, "full\n", 5) == 5);
+    pause();
+}
+
+int main(int argc, char **argv) {
+    CASE(null_comes_near_the_limit)
+    CASE(a_waiter_is_served_when_another_thread_frees)
+    CASE(a_full_node_spills_to_the_other)
+    CASE(asks_why_and_raises_the_limit)
+    CASE(is_refused_and_sleeps)
+    return 2;
+}
