@@ -128,6 +128,11 @@ impl Cgroup {
         self
     }
 
+    /// Its directory.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// Moves the calling process into it.
     pub fn enter(&self) {
         self.set("cgroup.procs", "0");

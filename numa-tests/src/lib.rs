@@ -30,7 +30,7 @@ pub mod pages;
 pub mod sys;
 
 pub use child::{Child, Exit, Link};
-pub use host_file::{HostFile, NUMAPOOL, c_program, cargo_build, program_on_path};
+pub use host_file::{HostFile, LIBRARY, NUMAPOOL, c_program, cargo_build, program_on_path};
 pub use machine::Machine;
 pub use session::why_no_guests;
 pub use suite::{cannot_run, main};

@@ -13,11 +13,20 @@ pub enum Machine {
     ManyNodes,
     /// An NVMe disk on a node other than the first.
     PciDevice,
+    /// Two nodes with memory and two without, all equally far apart.
+    FlatNodes,
+    /// Two nodes, on a kernel that has cgroup v1's memory controller, not yet mounted.
+    CgroupV1,
 }
 
 impl Machine {
-    /// Every shape.
+    /// The shapes for a test that holds on any machine.
     pub const ALL: &[Self] = &[Self::TwoNodes, Self::OddNodes, Self::ManyNodes, Self::PciDevice];
+
+    /// Those, and the shapes that serve a few tests only.
+    pub(crate) fn every() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().chain([Self::FlatNodes, Self::CgroupV1])
+    }
 
     /// The name that `scripts/numa-guest` knows.
     pub fn name(self) -> &'static str {
@@ -26,6 +35,8 @@ impl Machine {
             Self::OddNodes => "odd-nodes",
             Self::ManyNodes => "many-nodes",
             Self::PciDevice => "pci-device",
+            Self::FlatNodes => "flat-nodes",
+            Self::CgroupV1 => "cgroup-v1",
         }
     }
 
@@ -36,7 +47,8 @@ impl Machine {
             return false;
         }
         match self {
-            Self::TwoNodes => true,
+            Self::TwoNodes | Self::CgroupV1 => true,
+            Self::FlatNodes => nodes::memoryless().is_some(),
             Self::OddNodes => nodes::memoryless().is_some() && nodes::cpuless().is_some(),
             Self::ManyNodes => nodes::with_memory().iter().any(|&node| node >= 64),
             Self::PciDevice => nodes::disk_off_the_first_node().is_some(),

@@ -22,8 +22,8 @@ pub fn main(tests: Vec<Test>) -> ExitCode {
     match &env::args().skip(1).collect::<Vec<_>>()[..] {
         [flag, name] if flag == runner::RUN_BODY => runner::run_body(test_named(name)),
         [flag, name, names @ ..] if flag == runner::RUN_ALL => {
-            let machine = Machine::ALL.iter().find(|machine| machine.name() == name).expect(name);
-            runner::run_all(*machine, names.iter().map(test_named));
+            let machine = Machine::every().find(|machine| machine.name() == name).expect(name);
+            runner::run_all(machine, names.iter().map(test_named));
         }
         _ => return run_everywhere(&tests),
     }
@@ -36,7 +36,7 @@ fn run_everywhere(tests: &[Test]) -> ExitCode {
     arguments.test_threads = Some(1);
 
     let mut plan = Plan { arguments: &arguments, files: HashMap::new(), trials: Vec::new() };
-    for &machine in Machine::ALL {
+    for machine in Machine::every() {
         let host_will_do = machine.is_here();
         let (on_host, in_guest) = tests
             .iter()

@@ -151,3 +151,13 @@ pub(crate) fn run_first_in_first_out() {
     let status = unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &raw const lowest) };
     assert_eq!(status, 0, "{}", io::Error::last_os_error());
 }
+
+/// Maps the first `bytes` of a file for reading, until the process ends.
+pub fn map_file(file: &fs::File, bytes: usize) {
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    // SAFETY: the kernel picks addresses that nothing uses, and nothing here reads them.
+    let start = unsafe {
+        libc::mmap(ptr::null_mut(), bytes, libc::PROT_READ, libc::MAP_SHARED, descriptor, 0)
+    };
+    assert_ne!(start, libc::MAP_FAILED, "mmap: {}", io::Error::last_os_error());
+}

@@ -28,7 +28,7 @@ describe_machine() {
     local node_count=0 cpu_count=0 total_mib=0
     shape=()
     case $1 in
-    two-nodes)
+    two-nodes | cgroup-v1)
         add_node 2 1536
         add_node 2 256
         add_disk zeros pcie.0
@@ -45,6 +45,12 @@ describe_machine() {
         set_distance 1 2 12
         set_distance 1 3 25
         set_distance 2 3 17
+        ;;
+    flat-nodes)
+        add_node 1 512
+        add_node 1 256
+        add_node 1 0
+        add_node 1 0
         ;;
     many-nodes)
         add_node 1 512

@@ -2,27 +2,15 @@
 
 use std::any::type_name_of_val;
 use std::env;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use numa_tests::LIBRARY;
 use numa_tests::{HostFile, Machine, Test, program_on_path};
 
 use crate::heap::Heap;
 
-pub const LIBRARY: HostFile = HostFile::new("libnumapool.so", || {
-    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-preload"));
-    // Build scripts watch some of the variables that cargo gives a test, and would run again.
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"CARGO_PKG_") {
-            build.env_remove(name);
-        }
-    }
-    let output = build.stderr(Stdio::inherit()).output().map_err(|error| error.to_string())?;
-    let path = String::from_utf8_lossy(&output.stdout).lines().last().map(PathBuf::from);
-    path.filter(|_| output.status.success()).ok_or("scripts/build-preload failed".into())
-});
 const NUMACTL: HostFile = HostFile::new("numactl", || program_on_path("numactl"));
 
 /// The path that `LD_PRELOAD` gets, since the checkout's may have a space in it.
