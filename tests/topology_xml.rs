@@ -205,7 +205,6 @@ proptest! {
         ..ProptestConfig::default()
     })]
 
-    /// A failed assertion inside hwloc would end the whole test program.
     #[test]
     fn damaged_files_are_refused_or_read_as_a_consistent_machine(
         sample in select(&[SAMPLE, VERSION_1, VERSION_1_WITHOUT_NUMA][..]),

@@ -1,5 +1,4 @@
-//! Exports that are consistent but of any shape. hwloc asserts that trees look as its own do, and
-//! a failed assertion would end the whole test program.
+//! Exports that are consistent but of any shape.
 
 #![cfg(feature = "hwloc")]
 

@@ -6,7 +6,7 @@ kernel=${NUMA_GUEST_KERNEL:-$guest_cache/vmlinuz}
 # Debian builds its later kernels without cgroup v1's memory controller.
 v1_kernel=${NUMA_GUEST_V1_KERNEL:-$guest_cache/vmlinuz-6.1}
 # What a guest needs to reach its ports, in the order of loading, where it is not built in.
-port_modules=(virtio virtio_ring virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_console)
+port_modules=(virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev virtio_pci virtio_console)
 
 # Sets the array `qemu` to the command that starts the emulator.
 # shellcheck disable=SC2034 # the caller reads it
