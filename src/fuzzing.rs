@@ -111,7 +111,7 @@ pub fn kernel_files(input: &[u8]) {
         static KERNEL: &'static FakeKernel = FakeKernel::new(4 * KIB);
     }
     let kernel = KERNEL.with(|kernel| *kernel);
-    kernel.reset();
+    kernel.clear();
     KERNEL_FILES.iter().for_each(|&(path, contents)| kernel.set_file(path, contents));
     for piece in input.split(|&byte| byte == u8::MAX) {
         if let [file, kept, rest @ ..] = piece {

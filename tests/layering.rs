@@ -16,6 +16,7 @@ const MAY_USE_UNSAFE: &str = "
     adapters::c_library::header
     adapters::c_library::malloc
     adapters::c_library::operators
+    adapters::c_library::own_heap
     adapters::c_library::summary
     adapters::numa_alloc
     buffers::elements

@@ -103,6 +103,16 @@ impl PageCache {
     }
 }
 
+/// Leaves `node` with most of its memory free but no free huge page, until the result is dropped.
+/// Compaction cannot move a page that a pipe refers to, so one pipe holds a page of every few.
+pub fn fragment(node: u32) -> (std::io::PipeReader, std::io::PipeWriter) {
+    assert_guest();
+    let pipe = std::io::pipe().unwrap();
+    // More than the node has, so that none of its free pages is missed.
+    sys::run_on_node(node, || sys::pin_scattered_pages(nodes::meminfo(node, "MemTotal"), &pipe.1));
+    pipe
+}
+
 /// A cgroup with the cpu, cpuset, memory and hugetlb controllers.
 #[derive(Debug)]
 pub struct Cgroup(PathBuf);

@@ -103,6 +103,27 @@ pub fn move_range_to(node: u32, range: std::ops::Range<usize>) {
     assert_eq!(result, 0, "mbind: {}", io::Error::last_os_error());
 }
 
+/// Touches `bytes` of small pages, leaves every 64th in `pipe`, and gives the rest back.
+pub(crate) fn pin_scattered_pages(bytes: usize, pipe: &io::PipeWriter) {
+    let (page, pipe) = (page_size(), std::os::fd::AsRawFd::as_raw_fd(pipe));
+    let (access, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: every address is inside the new mapping, which nothing else uses.
+    unsafe {
+        let start = libc::mmap(ptr::null_mut(), bytes, access, flags, -1, 0);
+        assert!(
+            start != libc::MAP_FAILED && libc::madvise(start, bytes, libc::MADV_NOHUGEPAGE) == 0
+        );
+        assert!(libc::fcntl(pipe, libc::F_SETPIPE_SZ, (bytes / 32) as libc::c_int) > 0);
+        for offset in (0..bytes).step_by(page) {
+            let piece = libc::iovec { iov_base: start.byte_add(offset), iov_len: 1 };
+            piece.iov_base.cast::<u8>().write_volatile(1);
+            assert!(offset % (64 * page) != 0 || libc::vmsplice(pipe, &piece, 1, 0) == 1);
+        }
+        libc::munmap(start, bytes);
+    }
+}
+
 /// From now on `calls` fail with `errno`, in this thread and whatever it starts.
 pub fn deny_calls(calls: &[libc::c_long], errno: i32) {
     let instruction = |code: u32, k: u32, skip_if_false: u8| libc::sock_filter {

@@ -9,5 +9,5 @@ mod when_full;
 pub(crate) use limits::NodeLimits;
 pub use pool::PoolConfig;
 pub(crate) use pool::{Watermarks, least_limit, validate_limit};
-pub(crate) use variables::{Settings, check_variable, is_stat_on, with_log_path};
+pub(crate) use variables::{Settings, check_variable, is_stat_on, trim_threshold, with_log_path};
 pub use when_full::WhenFull;

@@ -185,6 +185,17 @@ fn with_value(name: &str, found: &mut dyn FnMut(&[u8])) {
     });
 }
 
+/// glibc's variable for how much free memory to keep, which unchanged programs are started with.
+pub(crate) fn trim_threshold() -> Option<usize> {
+    let mut bytes = None;
+    process::for_each_variable(&mut |entry| match entry.strip_prefix(b"MALLOC_TRIM_THRESHOLD_=") {
+        Some(b"-1") => bytes = Some(usize::MAX),
+        Some(value) => bytes = text::number(value),
+        None => {}
+    });
+    bytes
+}
+
 /// Whether other processes may read this one's figures.
 pub(crate) fn is_stat_on() -> bool {
     let mut is_on = true;

@@ -15,6 +15,7 @@ pub(crate) use glibc_locks::register_others;
 use super::c_runtime;
 
 struct Handlers {
+    is_locked: fn() -> bool,
     prepare: fn(),
     in_parent: fn(),
     in_child: fn(),
@@ -32,8 +33,8 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// Sets the heap's handlers; calls after the first change nothing. It does not allocate from this
 /// heap, so it may be called inside the first `malloc`.
-pub(crate) fn register(prepare: fn(), in_parent: fn(), in_child: fn()) {
-    HEAP.get_or_init(|| Handlers { prepare, in_parent, in_child });
+pub(crate) fn register(is_locked: fn() -> bool, prepare: fn(), in_parent: fn(), in_child: fn()) {
+    HEAP.get_or_init(|| Handlers { is_locked, prepare, in_parent, in_child });
     install();
 }
 
@@ -58,16 +59,27 @@ pub(crate) fn install() {
     }
 }
 
+fn is_known_to_have_one_thread() -> bool {
+    #[cfg(numapool_preload)]
+    return super::glibc::is_single_threaded();
+    #[cfg(not(numapool_preload))]
+    false
+}
+
 extern "C" fn prepare() {
     #[cfg(numapool_preload)]
     glibc_locks::hold();
-    if let Some(heap) = HEAP.get() {
+    // With one thread, a lock is held only if a signal handler has interrupted the heap. glibc lets
+    // such a handler fork, so the heap is left as it is, and the child may only `exec` or `_exit`.
+    if let Some(heap) = HEAP.get()
+        && !(is_known_to_have_one_thread() && (heap.is_locked)())
+    {
         (heap.prepare)();
         PREPARED_THREAD.store(c_runtime::thread_handle(), Relaxed);
     }
 }
 
-/// The heap's handlers, unless they were registered in the middle of this fork.
+/// The heap's handlers, if its `prepare` has run for this fork.
 fn take_prepared() -> Option<&'static Handlers> {
     PREPARED_THREAD.compare_exchange(c_runtime::thread_handle(), 0, Relaxed, Relaxed).ok()?;
     HEAP.get()

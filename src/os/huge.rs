@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::Kernel;
 use super::text::{self, StackBytes};
+use super::{Errno, Kernel, NodeMask};
 use crate::types::{KIB, NodeId};
 
 type Path = StackBytes<128>;
@@ -52,4 +52,58 @@ pub(crate) fn free_hugetlb_pages(kernel: &dyn Kernel, node: NodeId, size: usize)
         "/sys/devices/system/node/node{node}/hugepages/hugepages-{kib}kB/free_hugepages"
     ));
     text::read_number(kernel, path.ok()?.as_c_str()).ok()?
+}
+
+/// The fewest free 2 MiB pages that any of `nodes` has; `None` if the machine has no other node.
+///
+/// For a range that asks for huge pages, the kernel takes one from another node sooner than small
+/// pages from the right one.
+pub(crate) fn fewest_free(kernel: &dyn Kernel, nodes: &NodeMask) -> Result<Option<usize>, Errno> {
+    const HUGE_ORDER: usize = 9;
+    // Of the node that is being read, and of the lowest of those before it.
+    let (mut current, mut fewest) = (None::<(usize, usize)>, usize::MAX);
+    let mut has_several = false;
+    let lowest = |fewest: usize, node: Option<(usize, usize)>| {
+        node.filter(|it| nodes.contains(it.0 as u32)).map_or(fewest, |it| fewest.min(it.1))
+    };
+    text::for_each_line(kernel, c"/proc/buddyinfo", &mut |line| {
+        let mut words = text::words(line);
+        let node = words.nth(1).and_then(|word| text::number(word.strip_suffix(b",")?));
+        let (Some(node), Some(zone)) = (node, words.nth(1)) else { return };
+        let counts = words.filter_map(text::number).skip(HUGE_ORDER).take(8);
+        let free: usize =
+            counts.enumerate().map(|(order, count)| count.min(1 << 40) << order).sum();
+        current = Some(match current {
+            // Zones come from the lowest up, and the kernel guards the low ones once there is a
+            // higher one.
+            Some((same, before)) if same == node => {
+                (node, if zone == b"Movable" { before + free } else { free })
+            }
+            earlier => {
+                (has_several, fewest) = (earlier.is_some(), lowest(fewest, earlier));
+                (node, free)
+            }
+        });
+    })?;
+    Ok(has_several.then(|| lowest(fewest, current)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::fake_kernel::FakeKernel;
+
+    #[test]
+    fn free_huge_pages_are_those_of_a_nodes_highest_zone() {
+        let kernel = FakeKernel::new(4096);
+        let first = "Node 0, zone    DMA32  0 0 0 0 0 0 0 0 0 9 400\n\
+                     Node 0, zone   Normal  900 80 7 6 5 4 3 2 1 3 2\n";
+        let second = "Node 8, zone   Normal  1 1 1 1 1 1 1 1 1 20 0\n\
+                      Node 8, zone  Movable  1 1 1 1 1 1 1 1 1 0 5\n";
+        let fewest = |nodes: &[u32]| fewest_free(kernel, &nodes.iter().copied().collect()).unwrap();
+        kernel.set_file("/proc/buddyinfo", first);
+        assert_eq!(fewest(&[0]), None);
+        kernel.set_file("/proc/buddyinfo", [first, second].concat());
+        assert_eq!([&[0][..], &[8], &[0, 8]].map(fewest), [Some(7), Some(30), Some(7)]);
+    }
 }

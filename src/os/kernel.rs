@@ -50,6 +50,8 @@ pub(crate) enum Access {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Binding<'a> {
+    /// Leaves each page to the policy of the thread that first touches it.
+    Unbound,
     Prefer(NodeId),
     Bind(NodeId),
     /// Prefer the node, and never leave the set.
@@ -86,7 +88,8 @@ pub(crate) enum Advice {
 pub(crate) unsafe trait Kernel: Sync {
     fn page_size(&self) -> usize;
 
-    /// What makes address space scarce, if anything does: `RLIMIT_AS` or strict overcommit.
+    /// What makes address space scarce, if anything does: `RLIMIT_AS`, `RLIMIT_DATA` or strict
+    /// overcommit.
     fn address_space_limit(&self) -> Option<usize>;
 
     /// Passes a file's contents to `sink`, a piece at a time.
@@ -120,6 +123,14 @@ pub(crate) unsafe trait Kernel: Sync {
     /// The extent must come from `map` or `map_hugetlb` and be whole pages. For a discard, nothing
     /// may rely on its contents.
     unsafe fn advise(&self, extent: Extent, advice: Advice) -> Result<(), Errno>;
+
+    /// Maps new address space without access over the extent. Unlike a discard, that ends its charge
+    /// under strict overcommit and `RLIMIT_DATA`, and its binding and advice too.
+    ///
+    /// # Safety
+    ///
+    /// As for a discard through [`advise`](Self::advise).
+    unsafe fn reset(&self, extent: Extent) -> Result<(), Errno>;
 
     /// Gives pages back to the kernel, after which they read as zero.
     ///

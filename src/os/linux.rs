@@ -17,7 +17,7 @@ pub(crate) struct Linux;
 
 /// Strict overcommit holds back 1/32 of a process's address space, even of parts without access.
 fn strict_commit_limit() -> Option<usize> {
-    if text::read_number(&Linux, c"/proc/sys/vm/overcommit_memory") != Ok(Some(2)) {
+    if process::overcommit_mode() != 2 {
         return None;
     }
     let [kib] = text::read_fields(&Linux, c"/proc/meminfo", ["CommitLimit:"]).ok()?;
@@ -31,8 +31,9 @@ unsafe impl Kernel for Linux {
     }
 
     fn address_space_limit(&self) -> Option<usize> {
-        let rlimit = sys::soft_limit(libc::RLIMIT_AS as c_int).map(|soft| soft as usize);
-        rlimit.into_iter().chain(strict_commit_limit()).min()
+        let limits =
+            [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|kind| sys::soft_limit(kind as c_int));
+        limits.into_iter().flatten().map(|soft| soft as usize).chain(strict_commit_limit()).min()
     }
 
     fn read(&self, path: &CStr, sink: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
@@ -70,6 +71,7 @@ unsafe impl Kernel for Linux {
         let only = |node: NodeId| NodeMask::from_iter([node.get()]);
         // Static nodes, or a change of cpuset would renumber the mask onto other nodes.
         let (mode, nodes) = match binding {
+            Binding::Unbound => (libc::MPOL_DEFAULT, NodeMask::EMPTY),
             Binding::Prefer(node) => (libc::MPOL_PREFERRED, only(node)),
             Binding::Bind(node) => (libc::MPOL_BIND | libc::MPOL_F_STATIC_NODES, only(node)),
             Binding::PreferWithin(_, nodes) => {
@@ -79,7 +81,7 @@ unsafe impl Kernel for Linux {
                 (libc::MPOL_INTERLEAVE | libc::MPOL_F_STATIC_NODES, nodes.clone())
             }
         };
-        if nodes.is_empty() {
+        if nodes.is_empty() && mode != libc::MPOL_DEFAULT {
             // The kernel would take an empty preference to mean "local" and report success.
             return Err(Errno::EINVAL);
         }
@@ -102,6 +104,13 @@ unsafe impl Kernel for Linux {
     unsafe fn unmap(&self, extent: Extent) -> Result<(), Errno> {
         // SAFETY: the caller owns the extent and is done with it.
         unsafe { syscall!(libc::SYS_munmap, extent.start, extent.len) }.map(drop)
+    }
+
+    unsafe fn reset(&self, extent: Extent) -> Result<(), Errno> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        // SAFETY: the extent is the caller's, who has given up its contents.
+        unsafe { syscall!(libc::SYS_mmap, extent.start, extent.len, libc::PROT_NONE, flags, -1i32) }
+            .map(drop)
     }
 
     unsafe fn make_writable(&self, extent: Extent) -> Result<(), Errno> {
@@ -143,9 +152,8 @@ pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Err
 }
 
 fn is_resident(page: usize) -> bool {
-    let mut status = 0u8;
-    // SAFETY: the kernel writes one byte for the one page asked about, and reads none.
-    unsafe { syscall!(libc::SYS_mincore, page, 1, &raw mut status) }.is_ok() && status & 1 == 1
+    let mut status = [0];
+    sys::resident_pages(page, &mut status).is_ok() && status[0] & 1 == 1
 }
 
 fn query_pages(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {

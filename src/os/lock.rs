@@ -107,6 +107,11 @@ impl Word {
         true
     }
 
+    /// Relaxed: it is meaningful only while the process has one thread.
+    pub(crate) fn is_held(&self) -> bool {
+        self.state.load(Relaxed) != FREE
+    }
+
     /// Locks without a guard, for the handler that runs before a `fork`.
     pub(crate) fn hold(&self) {
         self.acquire();

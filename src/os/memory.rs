@@ -2,7 +2,7 @@
 //! the code which places pages needs no `unsafe`.
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
@@ -137,6 +137,12 @@ impl Pages<'_> {
         unsafe { self.kernel.discard(self.extent) }
     }
 
+    /// Leaves only address space, with no access, binding or advice.
+    pub(crate) fn reset(self) -> Result<(), Errno> {
+        // SAFETY: nothing relies on the contents.
+        unsafe { self.kernel.reset(self.extent) }
+    }
+
     /// Writes `mark` to the first byte of each page. They must have been opened.
     pub(crate) fn mark(self, mark: u8) {
         for offset in (0..self.extent.len).step_by(self.kernel.page_size()) {
@@ -144,6 +150,27 @@ impl Pages<'_> {
             unsafe { AtomicU8::from_ptr(self.extent.as_ptr().add(offset)) }.store(mark, Relaxed);
         }
     }
+}
+
+/// Gives the memory under whole pages of private anonymous memory back to the kernel, after which
+/// they read as zero. Returns `false` if that is refused, as it is for locked pages.
+pub(crate) fn discard_in_place(pages: &mut [MaybeUninit<u8>]) -> bool {
+    let extent = Extent { start: pages.as_mut_ptr().expose_provenance(), len: pages.len() };
+    // SAFETY: the caller has these very bytes to itself, and any contents are valid for them.
+    extent.shrunk_to(Linux.page_size()) == extent
+        && unsafe { Linux.advise(extent, Advice::Discard) }.is_ok()
+}
+
+/// Whether the memory holds only zeros, whatever Rust has or has not written there. Reading a page
+/// that was never touched does not give it memory.
+pub(crate) fn holds_only_zeros(bytes: &mut [MaybeUninit<u8>]) -> bool {
+    // SAFETY: as far as the compiler knows, the empty assembly has written all the bytes, and the
+    // hardware has no uninitialised state.
+    let bytes = unsafe {
+        std::arch::asm!("/* {} */", in(reg) bytes.as_mut_ptr(), options(nostack, preserves_flags));
+        bytes.assume_init_ref()
+    };
+    bytes.chunks(64).all(|line| line.iter().fold(0, |any, byte| any | byte) == 0)
 }
 
 /// A vector in a mapping of its own, for lists that must grow inside `malloc`.

@@ -22,19 +22,24 @@ pub(crate) fn fork_lock() -> &'static Word {
     CHUNKS.word()
 }
 
+fn map_on(kernel: &dyn Kernel, node: Option<NodeId>, bytes: usize) -> Result<Extent, Refusal> {
+    let extent = kernel.map(bytes, Access::ReadWrite).map_err(refusal_from)?;
+    // SAFETY: a hint on the new mapping. Most of a thread's records are never touched, and
+    // neighbouring mappings merge into ranges that huge pages would fill.
+    let _ = unsafe { Linux.advise(extent, Advice::NoHugePages) };
+    if let Some(node) = node {
+        // Records work from any node, so a denied binding only costs speed.
+        let _ = kernel.bind(extent, Binding::Prefer(node), Existing::Ignore);
+    }
+    Ok(extent)
+}
+
 /// Zeroed memory that is nobody else's.
 fn cut(kernel: &dyn Kernel, node: Option<NodeId>, layout: Layout) -> Result<NonNull<u8>, Refusal> {
     let rest = &mut CHUNKS.lock()[node.map_or(MAX_NODES, |node| node.get() as usize % MAX_NODES)];
     if rest.start.next_multiple_of(layout.align()) + layout.size() > rest.end() {
         let bytes = (layout.size() + layout.align()).next_multiple_of(CHUNK);
-        *rest = kernel.map(bytes, Access::ReadWrite).map_err(refusal_from)?;
-        // SAFETY: a hint on the new mapping. Most of a thread's records are never touched, and
-        // neighbouring chunks merge into ranges that huge pages would fill.
-        let _ = unsafe { Linux.advise(*rest, Advice::NoHugePages) };
-        if let Some(node) = node {
-            // Records work from any node, so a denied binding only costs speed.
-            let _ = kernel.bind(*rest, Binding::Prefer(node), Existing::Ignore);
-        }
+        *rest = map_on(kernel, node, bytes)?;
     }
     let start = rest.start.next_multiple_of(layout.align());
     *rest = Extent::between(start + layout.size(), rest.end());
@@ -83,14 +88,15 @@ pub(crate) fn place_each<T, const N: usize>(
     place_slice(kernel, node, N, build)?.try_into().or(Err(Cause::System.into()))
 }
 
-/// An array of zeros on `node`, whose pages cost nothing until they are used.
+/// An array of zeros on `node`, in pages of its own, which cost nothing until they are used.
 pub(crate) fn words<const N: usize>(
     kernel: &dyn Kernel,
     node: NodeId,
 ) -> Result<&'static mut [usize; N], Refusal> {
-    let words = cut(kernel, Some(node), Layout::new::<[usize; N]>())?;
-    // SAFETY: fresh mappings are zeroed, and this part is nobody else's and never unmapped.
-    Ok(unsafe { words.cast().as_mut() })
+    let bytes = size_of::<[usize; N]>().next_multiple_of(kernel.page_size());
+    let words = map_on(kernel, Some(node), bytes)?;
+    // SAFETY: a fresh mapping is zeroed, and this one is nobody else's and never unmapped.
+    Ok(unsafe { &mut *words.as_ptr().cast() })
 }
 
 /// An atomic `Option<&'static T>`. All zeros is a valid, empty one.

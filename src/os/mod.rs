@@ -41,6 +41,6 @@ pub(crate) use lock::{Bell, LeafLock, Lock, Mutex, Once, Rank, Word, is_forking}
 #[cfg(feature = "hwloc")]
 pub(crate) use mask::MAX_CPUS;
 pub(crate) use mask::{CpuMask, MAX_NODES, NodeMask};
-pub(crate) use memory::{MappedVec, Mapping, Pages};
+pub(crate) use memory::{MappedVec, Mapping, Pages, discard_in_place, holds_only_zeros};
 pub(crate) use metadata::StaticRef;
 pub(crate) use nix::errno::Errno;

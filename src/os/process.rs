@@ -92,8 +92,16 @@ pub(crate) fn die(message: fmt::Arguments<'_>) -> ! {
     std::process::abort()
 }
 
-/// Memory plus swap: the most that the kernel's default heuristic grants to one request.
-pub(crate) fn memory_and_swap() -> Option<usize> {
+/// `vm.overcommit_memory`: 0 for the default heuristic, 1 to grant anything, and 2 for strict.
+pub(super) fn overcommit_mode() -> usize {
+    let mode = super::text::read_number(&super::Linux, c"/proc/sys/vm/overcommit_memory");
+    mode.ok().flatten().unwrap_or(0)
+}
+
+/// The most that the kernel would grant to one request of glibc's, if it goes by size: memory plus
+/// swap. Our own mappings are not checked, since they are made without reserving swap.
+pub(crate) fn largest_overcommit() -> Option<usize> {
+    (overcommit_mode() == 0).then_some(())?;
     let machine = sys::sysinfo().ok()?;
     let units = usize::try_from(machine.totalram.saturating_add(machine.totalswap)).ok()?;
     Some(units.saturating_mul(machine.mem_unit as usize))

@@ -33,19 +33,28 @@ const MINIMAL: u8 = 2;
 /// Relaxed: every thread would decide the same.
 static ALLOWED: AtomicU8 = AtomicU8::new(UNDECIDED);
 
-/// Whether `NUMAPOOL_SYSCALLS=minimal` is set. Calls that glibc's `malloc` would not make then fail
-/// with `EPERM` without being made.
+/// Whether `NUMAPOOL_SYSCALLS=minimal` is in force. Calls that glibc's `malloc` would not make then
+/// fail with `EPERM` without being made.
 #[inline]
 pub(crate) fn is_minimal() -> bool {
+    // The preload has no one first call.
+    if cfg!(numapool_preload) {
+        obey_syscalls_variable();
+    }
+    is_known_to_be_minimal()
+}
+
+/// Like the other variables, it governs only a process that uses the global heap. So the command
+/// line, which only passes it on, is not confined by it.
+#[inline]
+pub(crate) fn obey_syscalls_variable() {
     #[cold]
-    fn decide() -> bool {
+    fn decide() {
         let is_minimal = super::process::is_variable_one_of("NUMAPOOL_SYSCALLS", &["minimal"]);
         ALLOWED.store(if is_minimal { MINIMAL } else { ALL }, Relaxed);
-        is_minimal
     }
-    match ALLOWED.load(Relaxed) {
-        UNDECIDED => decide(),
-        allowed => allowed == MINIMAL,
+    if ALLOWED.load(Relaxed) == UNDECIDED {
+        decide();
     }
 }
 
@@ -139,7 +148,6 @@ pub(crate) fn futex_wait(word: &AtomicU32, expected: u32, timeout: Option<Durati
 }
 
 /// Wakes up to `count` of the threads that sleep on `word`.
-#[allow(dead_code)]
 pub(crate) fn futex_wake(word: &AtomicU32, count: i32) {
     let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel uses only the word's address.
@@ -219,13 +227,26 @@ pub(super) fn current_node() -> Result<u32, Errno> {
 }
 
 /// This thread's mode, with its flags, and nodes; or what `flags` asks for instead.
-pub(super) fn memory_policy(flags: usize) -> Result<(c_int, NodeMask), Errno> {
+pub(super) fn memory_policy(flags: usize, address: usize) -> Result<(c_int, NodeMask), Errno> {
     let (mut mode, mut nodes): (c_int, _) = (0, NodeMask::EMPTY);
     // SAFETY: the kernel writes one integer and MAXNODE - 1 bits.
     unsafe {
-        syscall!(libc::SYS_get_mempolicy, &raw mut mode, nodes.0.as_mut_ptr(), MAXNODE, 0, flags)
+        syscall!(
+            libc::SYS_get_mempolicy,
+            &raw mut mode,
+            nodes.0.as_mut_ptr(),
+            MAXNODE,
+            address,
+            flags
+        )
     }?;
     Ok((mode, nodes))
+}
+
+/// Whether this process surely has no such thread any more.
+pub(crate) fn has_thread_ended(process: u32, thread: u32) -> bool {
+    // SAFETY: takes no pointers, and signal 0 is never delivered.
+    unsafe { syscall!(libc::SYS_tgkill, process, thread, 0) }.is_err_and(|it| it == Errno::ESRCH)
 }
 
 // Memory. The calls behind the `Kernel` trait are in `linux`.
@@ -241,6 +262,14 @@ pub(super) fn map(
     // SAFETY: without MAP_FIXED the kernel picks addresses that nothing uses.
     let start = unsafe { syscall!(libc::SYS_mmap, 0, bytes, protection, flags, file) }?;
     Ok(Extent { start, len: bytes })
+}
+
+/// Says for each page from `start` on, without touching it, whether it is in memory: the lowest bit
+/// of one byte for each. A page that has been swapped out is not.
+pub(crate) fn resident_pages(start: usize, pages: &mut [u8]) -> Result<(), Errno> {
+    let bytes = pages.len() * super::c_runtime::auxiliary_value(libc::AT_PAGESZ);
+    // SAFETY: the kernel writes one byte for each page, and checks the range.
+    unsafe { syscall!(libc::SYS_mincore, start, bytes, pages.as_mut_ptr()) }.map(drop)
 }
 
 pub(crate) fn lock_pages(extent: Extent) -> Result<(), Errno> {

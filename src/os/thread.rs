@@ -44,10 +44,20 @@ pub(crate) enum MemoryPolicy {
 }
 
 pub(crate) fn memory_policy() -> Result<MemoryPolicy, Errno> {
+    read_policy(0, 0)
+}
+
+/// What `mbind` has set for the page at `address`; `Local` if that is left to the thread.
+pub(crate) fn policy_at(address: usize) -> Result<MemoryPolicy, Errno> {
+    const MPOL_F_ADDR: usize = 2;
+    read_policy(MPOL_F_ADDR, address)
+}
+
+fn read_policy(flags: usize, address: usize) -> Result<MemoryPolicy, Errno> {
     const MPOL_PREFERRED_MANY: c_int = 5;
     const MPOL_WEIGHTED_INTERLEAVE: c_int = 6;
     const MODE_BITS: c_int = 0xff;
-    let (mode, nodes) = sys::memory_policy(0)?;
+    let (mode, nodes) = sys::memory_policy(flags, address)?;
     Ok(match mode & MODE_BITS {
         _ if nodes.is_empty() => MemoryPolicy::Local,
         libc::MPOL_PREFERRED | MPOL_PREFERRED_MANY => MemoryPolicy::Prefer(nodes),
@@ -60,7 +70,7 @@ pub(crate) fn memory_policy() -> Result<MemoryPolicy, Errno> {
 /// The nodes of this thread's cpuset, without reading a file.
 pub(crate) fn allowed_nodes() -> Result<NodeMask, Errno> {
     const MPOL_F_MEMS_ALLOWED: usize = 4;
-    Ok(sys::memory_policy(MPOL_F_MEMS_ALLOWED)?.1)
+    Ok(sys::memory_policy(MPOL_F_MEMS_ALLOWED, 0)?.1)
 }
 
 /// The CPU that runs this thread, or -1. Costs no system call on x86-64, or with glibc 2.35 and

@@ -9,6 +9,7 @@ use super::pagemap::{Tag, record};
 use super::size_class::{PAGE, span_bytes};
 use super::thread_cache::{Entered, ThreadCache};
 use super::{Block, Class, Effort, LiveBlock, Pool, Request, Thread, fork, misuse, now_millis};
+use crate::os::Extent;
 use crate::types::{Cause, Refusal};
 
 impl Pool {
@@ -195,6 +196,7 @@ impl Pool {
     pub(crate) fn free(&'static self, thread: &Thread, block: LiveBlock) -> bool {
         debug_assert!(std::ptr::eq(self, block.pool));
         let wants_cache = block.may_be_cached && block.class.is_some();
+        self.source.restore_binding(Extent { start: block.address, len: block.size });
         let cache = if wants_cache { thread.enter_cache(self) } else { None };
         let reached_node = match block.class {
             Some(class) if class.is_small() => self.free_small(cache, class, block.address),

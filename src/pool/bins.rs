@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::size_class::{CLASSES, Class, most_cached};
 use super::thread_stats::Charge;
-use crate::os::prefetch;
+use crate::os::{Kernel, Linux, discard_in_place, prefetch};
 
 /// A pop prefetches the block this many places further down. Nothing else reads a free block, so
 /// without that a caller's first writes wait for memory one after another.
@@ -25,7 +25,8 @@ pub(super) const SLOTS: usize = {
         slots += LOOKAHEAD + most_cached(index);
         index += 1;
     }
-    slots
+    // Whole pages, so that all can be given back.
+    slots.next_multiple_of(512)
 };
 
 /// For each class, `floor <= top <= ceiling`, all within or at the end of the class's own slots, of
@@ -63,14 +64,26 @@ impl Bins {
     /// Every bin starts with no capacity, and earns it by missing.
     pub(super) fn new(slots: &'static mut [usize; SLOTS]) -> Self {
         let mut bins = Self::without_slots();
-        let mut rest = slots.as_mut_slice();
+        // One pointer for all, since `release_slots` reaches across the bins.
+        let mut rest = slots.as_mut_ptr();
         for class in Class::all() {
-            let (own, later) = rest.split_at_mut(LOOKAHEAD + most_cached(class.index()));
-            bins.floors[class.index()] = own.as_mut_ptr().wrapping_add(LOOKAHEAD);
+            bins.floors[class.index()] = rest.wrapping_add(LOOKAHEAD);
             bins.charges[class.index()] = Charge::of(class.size());
-            rest = later;
+            rest = rest.wrapping_add(LOOKAHEAD + most_cached(class.index()));
         }
         Self { tops: bins.floors, ceilings: bins.floors, ..bins }
+    }
+
+    /// Gives the slots' memory back to the kernel. Every bin must be empty.
+    pub(super) fn release_slots(&mut self) {
+        assert!(self.tops == self.floors && !self.floors[0].is_null());
+        self.ceilings = self.floors;
+        let page = Linux.page_size();
+        let bytes = size_of::<[usize; SLOTS]>() / page * page;
+        // SAFETY: the slots begin this far below the first floor, and are ours. Zeros are valid.
+        discard_in_place(unsafe {
+            std::slice::from_raw_parts_mut(self.floors[0].sub(LOOKAHEAD).cast(), bytes)
+        });
     }
 
     /// Changes a bin's capacity, as far as its slots and the blocks in it allow.

@@ -10,7 +10,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::pagemap::{self, Tag, record};
 use super::size_class::{MIN_ALIGN, PAGE};
 use super::span::Span;
-use super::{Class, Key, Pool, Thread, fork, misuse, zeroing};
+use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, zeroing};
+use crate::types::{KIB, MIB};
+
+/// From this size on, asking the kernel which pages exist costs little beside clearing them.
+const LEAST_CLEARED_SPARSELY: usize = 256 * KIB;
+const LEAST_COPIED_SPARSELY: usize = 4 * MIB;
+/// A smaller block's pages are worth keeping for the next request.
+const LEAST_GIVEN_BACK: usize = 32 * MIB;
+
+#[inline(never)]
+fn is_lazy(block: usize) -> bool {
+    pagemap::owner(block).is_some_and(|pool| pool.source().is_lazy_and_unvisited())
+}
 
 /// A block on its way to a caller. Only a pool makes one.
 #[derive(Debug)]
@@ -48,7 +60,10 @@ impl Block {
     #[inline(always)]
     pub(crate) fn zeroed(mut self, bytes: usize) -> Self {
         let bytes = bytes.min(self.nonzero).min(self.size);
-        zeroing::clear(&mut self.contents()[..bytes]);
+        match bytes >= LEAST_CLEARED_SPARSELY && is_lazy(self.address) {
+            true => sparse::clear(&mut self.contents()[..bytes]),
+            false => zeroing::clear(&mut self.contents()[..bytes]),
+        }
         self
     }
 
@@ -139,16 +154,27 @@ impl LiveBlock {
     /// As [`bytes`](Self::bytes).
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         assert!(self.pool.is_staging());
+        // SAFETY: as for `bytes`.
+        unsafe { self.contents_mut().assume_init_mut() }
+    }
+
+    fn contents_mut(&mut self) -> &mut [MaybeUninit<u8>] {
         let start = ptr::with_exposed_provenance_mut(self.address);
-        // SAFETY: as for `bytes`, and the one claim to the block is borrowed mutably.
+        // SAFETY: as for `contents`, and the one claim to the block is borrowed mutably.
         unsafe { std::slice::from_raw_parts_mut(start, self.size) }
     }
 
-    /// Copies at most `bytes` from the start, as far as both blocks reach.
-    pub(crate) fn copy_to(&self, target: &mut Block, bytes: usize) {
+    /// Copies at most `bytes` from the start, as far as both blocks reach. This block's contents may
+    /// be lost by that, so it must be freed next.
+    pub(crate) fn move_to(&mut self, target: &mut Block, bytes: usize) {
         let bytes = bytes.min(self.size).min(target.size);
-        target.contents()[..bytes].copy_from_slice(&self.contents()[..bytes]);
+        // Only a move into new memory raises the process's peak.
+        let gives_back =
+            bytes >= LEAST_GIVEN_BACK && target.nonzero < bytes / 2 && idle_floor() < bytes;
         target.nonzero = target.nonzero.max(bytes);
+        let is_sparse = bytes >= LEAST_COPIED_SPARSELY && is_lazy(self.address);
+        let (from, to) = (&mut self.contents_mut()[..bytes], &mut target.contents()[..bytes]);
+        if is_sparse { sparse::copy(from, to, gives_back) } else { to.copy_from_slice(from) }
     }
 }
 

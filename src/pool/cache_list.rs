@@ -13,9 +13,11 @@ use crate::os::{Lock, MAX_NODES, Rank, is_forking, metadata, process};
 use crate::stats::{Counters, Totals};
 use crate::types::MIB;
 
-/// For each node, the caches of finished threads, linked through `next_of_pool`.
-pub(super) static PARKED: Lock<[Option<&'static ThreadCache>; MAX_NODES]> =
-    Lock::new(Rank::ParkedCaches, [None; MAX_NODES]);
+/// For each node, the caches of finished threads, linked through `next_of_pool`, and their number.
+pub(super) static PARKED: Lock<[(Option<&'static ThreadCache>, u32); MAX_NODES]> =
+    Lock::new(Rank::ParkedCaches, [(None, 0); MAX_NODES]);
+/// Any more parked caches give their slots' memory back.
+const PARKED_WHOLE: u32 = 32;
 
 pub(super) struct CacheList {
     first: Option<&'static ThreadCache>,
@@ -123,18 +125,34 @@ impl Pool {
         self.node().get() as usize % MAX_NODES
     }
 
-    fn park(&self, cache: &'static ThreadCache) {
-        let top = &mut PARKED.lock()[self.parking_slot()];
+    /// # Safety
+    ///
+    /// The cache must be empty, and on no list.
+    unsafe fn park(&self, cache: &'static ThreadCache) {
+        if PARKED.lock()[self.parking_slot()].1 >= PARKED_WHOLE {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { cache.release_slots() };
+        }
+        let (top, count) = &mut PARKED.lock()[self.parking_slot()];
         cache.next_of_pool.set(top.replace(cache));
+        *count += 1;
+    }
+
+    fn unpark(&self) -> Option<&'static ThreadCache> {
+        let (top, count) = &mut PARKED.lock()[self.parking_slot()];
+        let cache = top.take()?;
+        (*top, *count) = (cache.next_of_pool.get(), *count - 1);
+        Some(cache)
     }
 
     fn unpark_or_make(&self) -> Option<&'static ThreadCache> {
-        {
-            let top = &mut PARKED.lock()[self.parking_slot()];
-            if let Some(cache) = *top {
-                *top = cache.next_of_pool.get();
-                return Some(cache);
-            }
+        let after_orphans = || {
+            // The newest caches come first, so threads that come and go are found here.
+            self.close_orphans(8);
+            self.unpark()
+        };
+        if let Some(cache) = self.unpark().or_else(after_orphans) {
+            return Some(cache);
         }
         let (kernel, node) = (self.source.kernel(), self.node());
         let slots = metadata::words(kernel, node).ok()?;
@@ -146,10 +164,12 @@ impl Pool {
         let cache = self.unpark_or_make()?;
         let mut caches = self.caches.lock();
         if self.is_closed() {
-            self.park(cache);
+            // SAFETY: it was parked or is new.
+            unsafe { self.park(cache) };
             return None;
         }
         cache.pool.set(Some(self));
+        cache.note_owner();
         cache.stats.set_away(is_away);
         cache.calls_when_seen.store(0, Relaxed);
         cache.calls_when_emptied.store(0, Relaxed);
@@ -165,11 +185,33 @@ impl Pool {
         let Some(cache) = thread.disown_cache(self) else { return false };
         let mut caches = self.caches.lock();
         debug_assert!(cache.lock.is_vacant(), "a thread closes the cache that it is inside");
-        // SAFETY: the lock is held, and the cache was this thread's, which has no link to it now.
-        let held_any = unsafe { cache.empty_into(self) };
-        self.unlist(&mut caches, cache);
-        self.park(cache);
-        held_any
+        // SAFETY: the cache was this thread's, which has no link to it now.
+        unsafe { self.retire(&mut caches, cache) }
+    }
+
+    /// Closes, among the `newest` caches, those whose threads ended without doing so. That happens to
+    /// a thread whose first calls come in its last round of destructors.
+    pub(super) fn close_orphans(&self, newest: usize) {
+        let (mut caches, this_process) = (self.caches.lock(), process::id());
+        for cache in caches.iter().take(newest).filter(|it| it.has_owner_ended(this_process)) {
+            // SAFETY: its thread is gone, and the kernel has ordered that thread's last writes.
+            unsafe { self.retire(&mut caches, cache) };
+        }
+    }
+
+    /// Empties, unlists and parks a cache, and returns whether it held anything.
+    ///
+    /// # Safety
+    ///
+    /// The cache must be on this list, and its thread must never use it again.
+    unsafe fn retire(&self, caches: &mut CacheList, cache: &'static ThreadCache) -> bool {
+        // SAFETY: the caller has the list's lock, and the owner is out for good.
+        unsafe {
+            let held_any = cache.empty_into(self);
+            self.unlist(caches, cache);
+            self.park(cache);
+            held_any
+        }
     }
 
     pub(super) fn unlist(&self, caches: &mut CacheList, cache: &ThreadCache) {

@@ -2,8 +2,8 @@
 //!
 //! No thread is started for this. Threads that allocate take turns at it on their slow paths.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::cache_list::{Whose, totals};
 use super::purge::Purge;
@@ -12,7 +12,25 @@ use crate::sub_allocator::HUGE_PAGE;
 
 pub(super) const DECAY_MILLIS: u64 = 250;
 
+/// Relaxed: it only guides how much is given back.
+static IDLE_FLOOR: AtomicUsize = AtomicUsize::new(0);
+
+/// Has each pool keep this much free memory unless it is trimmed or needed, as glibc's
+/// `M_TRIM_THRESHOLD` does. Real-time programs fault a heap in once, and count on that.
+pub(crate) fn set_idle_floor(bytes: usize) {
+    IDLE_FLOOR.store(bytes, Relaxed);
+}
+
+pub(crate) fn idle_floor() -> usize {
+    IDLE_FLOOR.load(Relaxed)
+}
+
 impl Pool {
+    /// The free memory that the program has asked this pool to keep.
+    pub(super) fn idle_bytes_to_keep(&self) -> usize {
+        self.idle_delay.map_or(usize::MAX, |_| idle_floor())
+    }
+
     /// A pool that holds nothing is not asked, because asking would fix its list of visitors.
     pub(crate) fn may_have_visitors(&self) -> bool {
         self.source.takes_visitors() && (self.source.committed() == 0 || self.source.is_visited())
@@ -22,6 +40,7 @@ impl Pool {
     pub(crate) fn trim(&'static self) -> usize {
         let thread = Thread::current();
         self.empty_caches(thread, Whose::Everyone);
+        self.close_orphans(usize::MAX);
         let purged = self.purge(thread, Purge::Everything);
         self.release_reservations();
         self.forget_retained_records();
@@ -66,7 +85,7 @@ impl Pool {
         // What visitors have registered is costly to register again.
         if let Some(delay) = self.idle_delay.filter(|_| !self.may_have_visitors()) {
             let in_use = self.source.committed().saturating_sub(self.dirty_bytes());
-            let keep = (in_use / 16).max(HUGE_PAGE);
+            let keep = (in_use / 16).max(HUGE_PAGE).max(self.idle_bytes_to_keep());
             self.purge(thread, Purge::Idle { now, delay, keep });
             self.release_unwanted(thread);
         }

@@ -17,7 +17,7 @@ pub(crate) fn prepare_process() {
     // Relaxed: it only picks the one thread that registers.
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     if !INSTALLED.load(Relaxed) && !INSTALLED.swap(true, Relaxed) {
-        os::at_fork::register(before_fork, after_fork, in_child);
+        os::at_fork::register(is_any_lock_held, before_fork, after_fork, in_child);
         process::prepare_barrier();
     }
 }
@@ -67,6 +67,12 @@ pub(crate) fn leave_parents_segment() {
     }
 }
 
+fn is_any_lock_held() -> bool {
+    let mut is_held = false;
+    for_each_lock(|word| is_held |= word.is_held());
+    is_held
+}
+
 fn before_fork() {
     for_each_lock(Word::hold);
     // SAFETY: those are all the locks there are, and a pool made from here on joins the fork.
@@ -105,6 +111,7 @@ fn in_child() {
 
     for pool in all_pools() {
         let own = Thread::current().existing_cache_of(pool);
+        own.inspect(|own| own.note_owner());
         let mut caches = pool.caches.lock();
         for cache in caches.iter().filter(|&cache| own.is_none_or(|own| !std::ptr::eq(own, cache)))
         {

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::page_heap::{Appetite, Claim, Goal};
+use super::page_heap::{Appetite, Claim, Goal, PageHeap};
 use super::pagemap::{self, LEAF_SPAN};
 use super::span::{Edges, Span, State};
-use super::{Effort, Pool, Request, Thread, now_millis};
+use super::{Effort, Pool, Purge, Request, Thread, now_millis};
+use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
 use crate::types::{Cause, MIB, Refusal};
 
@@ -57,8 +58,13 @@ impl Pool {
             if has_spare {
                 self.budget().begin_transit();
             }
+            let excess =
+                if is_visited { 0 } else { self.excess_before_growth(&mut heap, goal, bytes) };
             drop(heap);
-            let outcome = self.commit(thread, claim, goal);
+            if excess > 0 {
+                self.purge(thread, Purge::AtLeast(excess));
+            }
+            let outcome = self.commit(thread, claim, goal, request.size);
             if !is_frugal {
                 self.adapt_region_size(bytes, outcome.is_ok());
             }
@@ -74,6 +80,18 @@ impl Pool {
                 Err(refusal) => return Err(refusal),
             }
         }
+    }
+
+    fn excess_before_growth(&self, heap: &mut PageHeap, goal: Goal, growth: usize) -> usize {
+        let needed = if let Goal::New { bytes, .. } = goal { bytes } else { growth };
+        let dirty = heap.dirty.bytes();
+        let excess = heap.footprint.excess(self.source.committed(), dirty, growth, needed);
+        let excess = excess.min(dirty.saturating_sub(self.idle_bytes_to_keep()));
+        if excess > 0 {
+            let largest = heap.dirty.largest();
+            heap.footprint.note_given_back(largest);
+        }
+        excess
     }
 
     fn appetite(&self, request: Request, is_visited: bool) -> Appetite {
@@ -114,10 +132,23 @@ impl Pool {
         Ok(())
     }
 
-    fn commit(&self, thread: &Thread, claim: Claim, goal: Goal) -> Result<Option<Span>, Refusal> {
+    fn commit(
+        &self,
+        thread: &Thread,
+        claim: Claim,
+        goal: Goal,
+        size: usize,
+    ) -> Result<Option<Span>, Refusal> {
         let pages = claim.pages.pages(self.source.kernel());
+        let (extent, committed) = (pages.extent(), self.source.committed());
         // A pool starts on small pages, so that a program that needs little pays for little.
-        let huge = self.source.committed() + pages.extent().len > HUGE_PAGE;
+        let huge = if !self.source.likes_huge_pages() || committed + extent.len <= HUGE_PAGE {
+            Extent::between(extent.end(), extent.end())
+        } else if self.source.is_eager() {
+            extent
+        } else {
+            self.density.huge_part(extent, size, committed)
+        };
         let outcome = thread.call_out(self, || self.source.commit(pages, huge));
         let mut span = Span { state: State::Retained, ..claim.pages.into_span() };
         if outcome.is_ok() {

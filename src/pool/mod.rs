@@ -15,6 +15,8 @@ mod block;
 mod cache_list;
 mod central;
 mod decay;
+mod density;
+mod footprint;
 #[allow(unsafe_code)]
 #[cfg(test)]
 mod foreign_free_model;
@@ -32,6 +34,7 @@ mod purge;
 mod request;
 mod size_class;
 mod span;
+mod sparse;
 mod thread;
 #[allow(unsafe_code)]
 mod thread_cache;
@@ -63,6 +66,7 @@ pub(crate) use block::{
     reallocate_cached, small_block_suits,
 };
 pub(crate) use cache_list::{Whose, divert_fast_paths, totals};
+pub(crate) use decay::{idle_floor, set_idle_floor};
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
 pub(crate) use fork::{CREATION, leave_parents_segment, prepare_process};
@@ -83,6 +87,7 @@ use crate::sub_allocator::Source;
 use crate::types::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
 use central::{SHARDS, Shard};
+use density::Density;
 use free_index::FreeIndex;
 use page_heap::PageHeap;
 use span::SpanList;
@@ -124,6 +129,7 @@ pub(crate) struct Pool {
     largest_region: AtomicUsize,
     /// Whether the regions last taken from other nodes' staging pools did not help. Likewise.
     pub(crate) took_in_vain: AtomicBool,
+    density: Density,
     older: StaticRef<Pool>,
     caches: Lock<CacheList>,
     shards: &'static [Shard; SHARDS],
@@ -170,6 +176,7 @@ impl Pool {
             medium_budget: AtomicUsize::new(0),
             largest_region: AtomicUsize::new(growth::LARGEST_REGION),
             took_in_vain: AtomicBool::new(false),
+            density: Density::default(),
             older: StaticRef::empty(),
             caches: Lock::new(Rank::CacheList, CacheList::EMPTY),
             shards,

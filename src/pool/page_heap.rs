@@ -4,10 +4,11 @@
 //! only arithmetic here. `growth` and `purge` withdraw spans, and make their system calls with the
 //! heap unlocked.
 
+use super::footprint::Footprint;
 use super::free_index::{FreeIndex, align_up};
 use super::size_class::PAGE;
 use super::span::{Edges, Span, SpanList, State};
-use crate::os::{Extent, Kernel, Pages};
+use crate::os::{Advice, Extent, Kernel, Pages};
 use crate::sub_allocator::HUGE_PAGE;
 
 /// What a caller wants of the heap.
@@ -49,6 +50,15 @@ impl Withdrawn {
         // SAFETY: the span is whole granules, was free, and is out of the heap until this value is
         // given up. That also keeps its reservation from being unmapped.
         unsafe { Pages::unused(kernel, self.span.extent(), self.open_from) }
+    }
+
+    /// Keeps khugepaged from filling the hole that a decommit is about to leave. The hint covers whole
+    /// huge pages, so that neighbouring holes share one mapping.
+    pub(super) fn forbid_huge_pages(&self, kernel: &dyn Kernel) {
+        let (start, end) = (self.span.start, self.span.end());
+        let around = Extent::between(start / HUGE_PAGE * HUGE_PAGE, align_up(end, HUGE_PAGE));
+        // SAFETY: it changes no contents, and a reservation is whole huge pages.
+        let _ = unsafe { kernel.advise(around, Advice::NoHugePages) };
     }
 
     /// For putting it back.
@@ -98,11 +108,12 @@ pub(super) struct PageHeap {
     pub(super) granule: usize,
     /// All the address space.
     pub(super) reserved: usize,
+    pub(super) footprint: Footprint,
 }
 
 impl PageHeap {
     pub(super) const fn new(dirty: FreeIndex, retained: FreeIndex, granule: usize) -> Self {
-        Self { dirty, retained, granule, reserved: 0 }
+        Self { dirty, retained, granule, reserved: 0, footprint: Footprint::NEW }
     }
 
     #[inline]

@@ -92,6 +92,9 @@ impl Pool {
         let mut purged = 0;
         for withdrawn in taken.into_iter() {
             let pages = withdrawn.pages(self.source.kernel());
+            if self.source.likes_huge_pages() && self.source.is_worth_a_mapping(pages.extent()) {
+                withdrawn.forbid_huge_pages(self.source.kernel());
+            }
             let is_gone = thread.call_out(self, || self.source.decommit(pages));
             let mut span = withdrawn.into_span();
             (span.state, span.nonzero) = (State::Dirty, span.len);

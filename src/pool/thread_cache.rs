@@ -12,7 +12,7 @@ use super::asymmetric_lock::AsymmetricLock;
 use super::bins::Bins;
 use super::thread_stats::{Charge, ThreadStats};
 use super::{Block, Class, Key, Pool, Thread, misuse};
-use crate::os::StaticRef;
+use crate::os::{StaticRef, c_runtime, process, sys};
 
 /// Never unmapped: when its thread ends, it is parked for the next thread on its node.
 #[repr(C, align(128))]
@@ -31,6 +31,8 @@ pub(crate) struct ThreadCache {
     pub(super) calls_when_seen: AtomicU64,
     pub(super) calls_when_emptied: AtomicU64,
     pub(super) is_borrowed: AtomicBool,
+    /// The kernel's ids of the owner's process and thread.
+    pub(super) owner: [AtomicU32; 2],
 }
 
 // SAFETY: the bins are reached only through the lock, which admits one thread at a time.
@@ -57,6 +59,7 @@ impl ThreadCache {
             calls_when_seen: AtomicU64::new(0),
             calls_when_emptied: AtomicU64::new(0),
             is_borrowed: AtomicBool::new(false),
+            owner: [const { AtomicU32::new(0) }; 2],
         }
     }
 
@@ -107,6 +110,25 @@ impl ThreadCache {
     pub(super) unsafe fn empty_into(&self, pool: &Pool) -> bool {
         // SAFETY: the lock keeps other borrowers out, and the owner is out too.
         pool.empty_bins(unsafe { &mut *self.bins.get() })
+    }
+
+    /// # Safety
+    ///
+    /// The cache must be empty, and on no list.
+    pub(super) unsafe fn release_slots(&self) {
+        // SAFETY: nobody else can reach the cache.
+        unsafe { &mut *self.bins.get() }.release_slots();
+    }
+
+    pub(super) fn note_owner(&self) {
+        self.owner[0].store(process::id(), Relaxed);
+        self.owner[1].store(c_runtime::thread_id(), Relaxed);
+    }
+
+    /// The child of a raw `clone` has the cache of a thread whose ids it no longer has.
+    pub(super) fn has_owner_ended(&self, this_process: u32) -> bool {
+        let [process, thread] = self.owner.each_ref().map(|id| id.load(Relaxed));
+        process == this_process && sys::has_thread_ended(process, thread)
     }
 }
 

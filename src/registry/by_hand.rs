@@ -6,7 +6,7 @@ use std::{fmt, io};
 
 use super::NodePool;
 use super::entry::Entry;
-use super::state::{creation_error, inherited_bind};
+use super::state::{creation_error, has_several_nodes, inherited_bind};
 use crate::budget::{Budget, Callbacks, PROCESS_BOOKINGS, Watch};
 use crate::config::{PoolConfig, WhenFull, validate_limit};
 use crate::os::Linux;
@@ -90,6 +90,7 @@ impl SubAllocatorBuilder {
                 target: within.map_or(Target::Node, Target::NodeWithin),
                 config,
                 visits_node: true,
+                has_other_nodes: has_several_nodes(&Linux),
                 budget,
                 visitors: Some(visitors),
             })

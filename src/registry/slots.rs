@@ -45,6 +45,8 @@ impl Variant {
 pub(super) struct Setup {
     pub(super) settings: Settings,
     pub(super) with_memory: NodeMask,
+    /// With memory, whether or not this process may use them.
+    pub(super) has_several_nodes: bool,
     /// The nodes of `numactl --membind`.
     pub(super) inherited_bind: Option<NodeMask>,
 }
@@ -228,6 +230,7 @@ impl Slot {
             config: self.config(),
             // A user who asks for a node's pool has named the node.
             visits_node: kind == PoolKind::Registry,
+            has_other_nodes: self.registry.setup()?.has_several_nodes,
             budget,
             visitors: (kind == PoolKind::Registry).then_some(&self.registry.visitors),
         })

@@ -8,7 +8,7 @@ use super::NodePool;
 use super::slots::{Registry, Setup, Slot, Variant};
 use crate::budget::{Bookings, PROCESS_BOOKINGS};
 use crate::config::{PoolConfig, Settings, validate_limit};
-use crate::os::{Kernel, Linux, Mutex, NodeMask, Once, StaticRef, thread};
+use crate::os::{Kernel, Linux, Mutex, NodeMask, Once, StaticRef, nodes, thread};
 use crate::pool::{self, Thread};
 use crate::stats::{PoolKind, Stats};
 use crate::sub_allocator::Visitor;
@@ -74,6 +74,7 @@ impl ProcessState {
         registry.setup.set(Setup {
             settings: Settings::of_registry(config),
             with_memory: mask(topology.memory_nodes()),
+            has_several_nodes: has_several_nodes(kernel),
             inherited_bind: inherited_bind(),
         });
         Ok(Self { registry, topology, names: Mutex::default() })
@@ -241,6 +242,10 @@ impl fmt::Debug for ProcessState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ProcessState").field("pools", &self.pools().collect::<Vec<_>>()).finish()
     }
+}
+
+pub(super) fn has_several_nodes(kernel: &dyn Kernel) -> bool {
+    !nodes::with_memory(kernel).is_ok_and(|nodes| nodes.iter().nth(1).is_none())
 }
 
 /// The nodes of `numactl --membind`, if the calling thread has such a policy.

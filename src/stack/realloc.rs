@@ -60,7 +60,7 @@ pub(crate) fn reallocate<E>(
         }
         None => (replacement.allocate)(if size > SMALL_MAX { request.growing() } else { request })?,
     };
-    block.copy_to(&mut moved, used.min(size));
+    block.move_to(&mut moved, used.min(size));
     free(block);
     Ok(moved)
 }

@@ -46,6 +46,9 @@ impl Refused {
         LastRefusal::record(node.counters(), &error);
         node.counters().failures.fetch_add(1, Relaxed);
         trace::failure(node.counters(), &error);
+        if !waited.is_zero() {
+            trace::wait(node.counters(), size, waited);
+        }
         error
     }
 }

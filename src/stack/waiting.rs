@@ -12,6 +12,8 @@ struct Waiter {
     pool: &'static Pool,
     request: Request,
     wait: Wait<'static>,
+    /// A wait that ends in a refusal is logged with that, after it.
+    is_refused: bool,
 }
 
 impl Waiter {
@@ -21,6 +23,7 @@ impl Waiter {
             pool,
             request,
             wait: Wait::begin(budget.queues(), request.size, patience, Some(node)),
+            is_refused: false,
         }
     }
 
@@ -37,7 +40,8 @@ impl Waiter {
         }
     }
 
-    fn refused(&self, refusal: Refusal) -> Refused {
+    fn refused(&mut self, refusal: Refusal) -> Refused {
+        self.is_refused = true;
         Refused {
             waited: self.wait.waited(),
             ..Refused::new(self.pool, self.request.size, refusal)
@@ -47,7 +51,13 @@ impl Waiter {
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        trace::wait(self.pool.budget().root().counters(), self.request.size, self.wait.waited());
+        if !self.is_refused {
+            trace::wait(
+                self.pool.budget().root().counters(),
+                self.request.size,
+                self.wait.waited(),
+            );
+        }
     }
 }
 

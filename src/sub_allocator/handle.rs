@@ -51,7 +51,7 @@ impl SubAllocator {
         let bytes = bytes.filter(|&it| it <= source.largest_request()).ok_or(Cause::TooLarge)?;
         let align = if bytes >= HUGE_PAGE { HUGE_PAGE } else { page };
         let mapping = source.adopt(Mapping::aligned(source.kernel(), bytes, align))?;
-        source.commit(mapping.pages(), true)?;
+        source.commit(mapping.pages(), mapping.extent())?;
         Ok(OwnedRegion { source, mapping })
     }
 

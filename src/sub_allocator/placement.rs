@@ -4,9 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::source::{POPULATE_PIECE, SourceSettings};
+use crate::os::thread::MemoryPolicy;
 use crate::os::{
     self, Access, Advice, Binding, Errno, Existing, Extent, Kernel, Mapping, NodeMask, Pages,
-    nodes, refusal_from, system_failure, thread,
+    nodes, refusal_from, thread,
 };
 use crate::types::{Cause, NodeId, Policy, Refusal};
 
@@ -48,14 +49,13 @@ impl Placer {
 
     fn with_policy(settings: &SourceSettings, asked: Policy) -> Result<Self, Refusal> {
         let kernel = settings.kernel;
-        let has_several = || nodes::with_memory(kernel).map(|it| it.iter().count() > 1);
         let placer = Self {
             kernel,
             node: settings.node,
             target: settings.target.clone(),
             asked,
             require_binding: settings.config.require_binding,
-            visits_node: settings.visits_node && has_several().map_err(system_failure)?,
+            visits_node: settings.visits_node && settings.has_other_nodes,
             binding_denied: AtomicBool::new(false),
         };
         // A real page, because an empty range succeeds before the kernel looks at the node.
@@ -86,16 +86,42 @@ impl Placer {
     }
 
     /// Strict ranges stay at "preferred": under "bind", copy-on-write after a fork can kill.
-    pub(super) fn bind(&self, extent: Extent) -> Result<(), Refusal> {
-        let binding = match (self.policy(), &self.target) {
-            (None | Some(Policy::FirstTouch), _) => return Ok(()),
+    fn binding(&self) -> Binding<'_> {
+        match (self.policy(), &self.target) {
+            (None | Some(Policy::FirstTouch), _) => Binding::Unbound,
             (Some(Policy::Bind), _) => Binding::Bind(self.node),
             (Some(Policy::Preferred), Target::NodeWithin(nodes)) => {
                 Binding::PreferWithin(self.node, nodes)
             }
             _ => Binding::Prefer(self.node),
+        }
+    }
+
+    pub(super) fn bind(&self, extent: Extent) -> Result<(), Refusal> {
+        match self.binding() {
+            Binding::Unbound => Ok(()),
+            binding => self.kernel.bind(extent, binding, Existing::Ignore),
+        }
+        .or_else(|errno| self.on_bind_error(errno))
+    }
+
+    /// If someone has given the extent another policy, brings its pages home and sets ours again.
+    /// It looks at the first page and the middle one.
+    #[inline(never)]
+    pub(super) fn restore(&self, extent: Extent) {
+        let is_ours = |address| match (thread::policy_at(address), self.binding()) {
+            (Err(_), _) | (Ok(MemoryPolicy::Local), Binding::Unbound) => true,
+            (Ok(MemoryPolicy::Prefer(nodes)), Binding::Prefer(node))
+            | (Ok(MemoryPolicy::Bind(nodes)), Binding::Bind(node)) => nodes.iter().eq([node.get()]),
+            (Ok(MemoryPolicy::Bind(nodes)), Binding::PreferWithin(_, ours)) => nodes == *ours,
+            _ => false,
         };
-        self.kernel.bind(extent, binding, Existing::Ignore).or_else(|e| self.on_bind_error(e))
+        if !self.is_binding_denied()
+            && ![extent.start, extent.start + extent.len / 2].into_iter().all(is_ours)
+        {
+            let _ = self.verify_in_use(extent);
+            let _ = self.kernel.bind(extent, self.binding(), Existing::Ignore);
+        }
     }
 
     fn on_bind_error(&self, errno: Errno) -> Result<(), Refusal> {

@@ -1,16 +1,16 @@
 //! The life of one node's address space and memory. Only this commits and decommits, so every page
 //! that a pool hands out has been through the whole policy.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::Visitors;
 use super::placement::{Placer, Target};
 use crate::budget::{Bookings, Budget, Headroom, Share};
 use crate::config::PoolConfig;
 use crate::os::{
-    Advice, Errno, Extent, Kernel, Mapping, Once, Pages, metadata, nodes, process, refusal_from,
-    system_failure,
+    Advice, Errno, Extent, Kernel, Mapping, NodeMask, Once, Pages, huge, metadata, nodes, process,
+    refusal_from, system_failure,
 };
 use crate::types::{Amount, GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
 
@@ -43,6 +43,7 @@ pub(crate) struct SourceSettings {
     /// Where `mbind` is denied: whether pages are touched from a CPU of the node, by a short-lived
     /// thread if need be. Otherwise they land beside whichever thread touches them first.
     pub(crate) visits_node: bool,
+    pub(crate) has_other_nodes: bool,
     pub(crate) budget: &'static Budget,
     pub(crate) visitors: Option<&'static Visitors>,
 }
@@ -57,6 +58,10 @@ pub(crate) struct Source {
     page_size: usize,
     /// Relaxed: it only guides growth and decay.
     committed: AtomicUsize,
+    /// Whether writable address space counts against a limit. Relaxed: either value is safe.
+    is_space_scarce: AtomicBool,
+    /// Whether the kernel has been found to have one node. Relaxed, likewise.
+    is_only_node: AtomicBool,
 }
 
 impl Source {
@@ -69,10 +74,12 @@ impl Source {
             capacity: LARGEST_REQUEST,
             page_size: kernel.page_size(),
             committed: AtomicUsize::new(0),
+            is_space_scarce: AtomicBool::new(false),
+            is_only_node: AtomicBool::new(false),
         };
         let capacity = match source.settings.config.policy {
             Policy::Strict | Policy::FirstTouch => Some(source.headroom()?.capacity()),
-            Policy::Preferred => process::memory_and_swap(),
+            Policy::Preferred => process::largest_overcommit(),
             Policy::Bind => None,
         };
         source.capacity = capacity.map_or(LARGEST_REQUEST, |it| it.min(LARGEST_REQUEST));
@@ -188,7 +195,9 @@ impl Source {
         reserved: usize,
         roomy_align: usize,
     ) -> Result<Mapping, Refusal> {
-        let (bytes, align) = match self.kernel().address_space_limit() {
+        let limit = self.kernel().address_space_limit();
+        self.is_space_scarce.store(limit.is_some(), Relaxed);
+        let (bytes, align) = match limit {
             // A multiple of the request, so that more like it leave no unusable remainder.
             Some(limit) => ((limit / 64).next_multiple_of(least), HUGE_PAGE),
             None => {
@@ -218,12 +227,16 @@ impl Source {
         Ok(mapping)
     }
 
-    /// Charges, places and visits pages of this source's address space, or leaves no trace.
-    pub(crate) fn commit(&self, pages: Pages<'_>, huge: bool) -> Result<(), Refusal> {
+    /// Charges, places and visits pages of this source's address space, or leaves no trace. Those
+    /// in `huge` may be huge pages.
+    pub(crate) fn commit(&self, pages: Pages<'_>, huge: Extent) -> Result<(), Refusal> {
         let extent = pages.extent();
         self.budget().charge(extent.len)?;
-        let whole_huge_pages = pages.part(extent.shrunk_to(HUGE_PAGE));
-        if huge && self.likes_huge_pages() && whole_huge_pages.extent().len > 0 {
+        let whole_huge_pages = pages.part(huge.shrunk_to(HUGE_PAGE));
+        if self.likes_huge_pages()
+            && whole_huge_pages.extent().len > 0
+            && self.has_huge_pages_for(extent.len)
+        {
             let _ = whole_huge_pages.advise(Advice::HugePages);
         }
         let outcome = self.place(pages).and_then(|()| self.visit(extent));
@@ -235,6 +248,28 @@ impl Source {
             self.budget().credit(extent.len);
         }
         outcome
+    }
+
+    /// Whether huge pages would come from the right node. Eager and bound memory is there anyway.
+    #[inline(never)]
+    fn has_huge_pages_for(&self, bytes: usize) -> bool {
+        if self.is_eager() || self.policy() == Some(Policy::Bind) || self.is_only_node.load(Relaxed)
+        {
+            return true;
+        }
+        let nodes = match &self.settings.target {
+            Target::Anywhere(nodes) => nodes.clone(),
+            _ => NodeMask::from_iter([self.node().get()]),
+        };
+        match huge::fewest_free(self.kernel(), &nodes) {
+            // With a margin, since others take them too before these pages are touched.
+            Ok(Some(free)) => free >= 2 * (bytes / HUGE_PAGE) + 8,
+            Ok(None) | Err(Errno::ENOENT) if !self.settings.has_other_nodes => {
+                self.is_only_node.store(true, Relaxed);
+                true
+            }
+            _ => false,
+        }
     }
 
     fn place(&self, pages: Pages<'_>) -> Result<(), Refusal> {
@@ -275,12 +310,46 @@ impl Source {
         let extent = pages.extent();
         self.visit_released(extent);
         // A region that visitors have let go of cannot be used again, whatever the kernel says.
-        let is_gone = pages.discard().is_ok() || self.is_visited();
+        let is_gone = self.uncharge(pages) || pages.discard().is_ok() || self.is_visited();
         if is_gone {
             self.committed.fetch_sub(extent.len, Relaxed);
             self.budget().release(extent);
         }
         is_gone
+    }
+
+    /// Where writable address space is limited, it stays charged until it is mapped over.
+    fn uncharge(&self, pages: Pages<'_>) -> bool {
+        let is_reset = self.is_space_scarce.load(Relaxed)
+            && pages.extent().len >= MIB
+            && self.is_worth_a_mapping(pages.extent())
+            && pages.reset().is_ok();
+        if is_reset {
+            // This binding has worked before. If it fails now, a strict commit still verifies.
+            let _ = (self.placer.bind(pages.extent()), pages.advise(Advice::NoHugePages));
+        }
+        is_reset
+    }
+
+    /// Whether a hole may be given settings of its own. That splits a mapping, of which a process
+    /// has only about 65,000, so in a vast heap the small holes go without.
+    pub(crate) fn is_worth_a_mapping(&self, hole: Extent) -> bool {
+        self.committed() / 4096 <= hole.len.max(HUGE_PAGE)
+    }
+
+    /// Whether freed memory may be handed back to the kernel piecemeal, with no record of that.
+    pub(crate) fn is_lazy_and_unvisited(&self) -> bool {
+        !self.is_eager() && !self.is_visited()
+    }
+
+    /// Undoes an `mbind` that the program made on a block which it is now freeing. Otherwise the
+    /// block's next owner would get those pages, and that policy.
+    #[inline]
+    pub(crate) fn restore_binding(&self, block: Extent) {
+        // Only blocks from `malloc` and its like: a pool's users have named the node themselves.
+        if block.len >= MIB && self.settings.has_other_nodes && !self.takes_visitors() {
+            self.placer.restore(block.shrunk_to(self.page_size));
+        }
     }
 
     /// Shows a region that has just been placed to the visitors.

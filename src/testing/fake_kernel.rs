@@ -15,6 +15,7 @@ pub(crate) enum Call {
     Bind(Existing),
     Unmap,
     MakeWritable,
+    Reset,
     Advise(Advice),
 }
 
@@ -46,7 +47,7 @@ impl FakeKernel {
     }
 
     /// Back to a machine with no files. Nothing may be mapped.
-    pub(crate) fn reset(&self) {
+    pub(crate) fn clear(&self) {
         *self.state() = State::default();
     }
 
@@ -212,6 +213,12 @@ unsafe impl Kernel for FakeKernel {
         state.bindings.retain(|(bound, _)| !(extent.start..extent.end()).contains(&bound.start));
         // SAFETY: the caller's promise is passed on.
         unsafe { Linux.unmap(extent) }
+    }
+
+    unsafe fn reset(&self, extent: Extent) -> Result<(), Errno> {
+        self.enter_on(extent, Call::Reset)?;
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Linux.reset(extent) }
     }
 
     unsafe fn make_writable(&self, extent: Extent) -> Result<(), Errno> {

@@ -151,6 +151,7 @@ fn the_library_needs_only_libc_and_exports_only_its_interface() {
         mallinfo mallinfo2 malloc_stats malloc_info __register_atfork \
         __libc_malloc __libc_free __libc_calloc __libc_realloc \
         __libc_memalign __libc_valloc __libc_pvalloc numapool_alloc_on_node numapool_free \
-        numapool_node_of numapool_pin numapool_get_watermarks";
+        numapool_node_of numapool_pin numapool_get_watermarks numapool_set_limit
+        numapool_last_refusal";
     assert_eq!(plain, expected.split_whitespace().collect());
 }

@@ -3,6 +3,7 @@
 mod c_library;
 #[path = "../../src/testing/child.rs"]
 mod child;
+mod footprint;
 #[allow(unsafe_code)]
 mod forks;
 #[allow(unsafe_code)]

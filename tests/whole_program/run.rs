@@ -74,9 +74,7 @@ fn the_program_inherits_no_signal_mask_or_descriptor() {
     let plain = succeed(Command::new(program[0]).args(&program[1..]));
     for options in BOTH_WAYS {
         assert_eq!(succeed(run(options, &program).env("NUMAPOOL_STAT", "off")), plain);
-        // Each process opens one descriptor for its own figures, and gets none of its parent's.
-        let sharing = succeed(&mut run(options, &program));
-        assert_eq!(sharing.lines().count(), plain.lines().count() + 1, "{sharing}");
+        assert_eq!(succeed(&mut run(options, &program)), plain);
     }
 }
 

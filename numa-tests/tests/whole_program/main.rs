@@ -8,6 +8,7 @@ mod inherited;
 mod launch;
 mod limits;
 mod locality;
+mod old_machines;
 mod own_placement;
 mod steering;
 mod thread_pools;
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         steering::plans(),
         inherited::plans(),
         limits::plans(),
+        old_machines::plans(),
         own_placement::plans(),
     ];
     let plans: Vec<_> = plans.into_iter().flatten().collect();

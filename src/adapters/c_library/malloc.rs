@@ -28,7 +28,7 @@ extern "C" fn on_load() {
     unsafe { glibc::survey() };
     keeping_errno(|| {
         // Read now, since the program may clear its environment before it confines itself.
-        sys::is_minimal();
+        sys::obey_syscalls_variable();
         // A plugin that is loaded with `RTLD_DEEPBIND` registers its handlers without passing us.
         at_fork::install();
         // The log needs a thread, which libc cannot start any earlier.

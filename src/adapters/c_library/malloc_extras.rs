@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 
 use super::malloc::keeping_errno;
 use crate::os::process;
+use crate::pool;
 use crate::registry::global;
 use crate::stats::Stats;
 
@@ -44,8 +45,11 @@ pub(super) fn trim() -> c_int {
     (keeping_errno(global::trim) > 0).into()
 }
 
-/// glibc's parameters have no counterpart here. Success, because some programs insist on it.
-pub(super) fn set_option(_parameter: c_int, _value: c_int) -> c_int {
+/// Most of glibc's parameters have no counterpart here. Success, because some programs insist on it.
+pub(super) fn set_option(parameter: c_int, value: c_int) -> c_int {
+    if parameter == libc::M_TRIM_THRESHOLD {
+        pool::set_idle_floor(value.try_into().unwrap_or(usize::MAX));
+    }
     1
 }
 

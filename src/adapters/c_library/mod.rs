@@ -11,12 +11,7 @@ mod malloc_extras;
 #[allow(unsafe_code)]
 mod operators;
 #[allow(unsafe_code)]
+mod own_heap;
+#[allow(unsafe_code)]
 mod summary;
 mod summary_file;
-
-use super::NumaAlloc;
-
-/// The library's own Rust code must not use `malloc`, which is not ours after a `dlopen`: the
-/// optimiser would inline our version into some calls and leave the others to libc's.
-#[global_allocator]
-static HEAP: NumaAlloc = NumaAlloc::new();

@@ -11,7 +11,6 @@ mod tests;
 use std::ffi::CStr;
 
 pub(crate) use memory::{kernel_reserve, memory};
-#[allow(unused_imports)]
 pub(crate) use order::{by_distance, in_fallback_order, nearest};
 
 use super::text::{self, StackBytes};

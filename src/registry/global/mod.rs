@@ -8,9 +8,9 @@ mod serving;
 
 use std::sync::Arc;
 
-#[cfg(numapool_preload)]
-pub(crate) use serving::allocate_on;
 pub(crate) use serving::{allocate, free, reallocate};
+#[cfg(numapool_preload)]
+pub(crate) use serving::{allocate_if_room, allocate_on};
 
 use super::slots::{Registry, Setup, Slot};
 use super::state;
@@ -55,6 +55,7 @@ fn machine(asked: &Settings) -> &'static Machine {
 #[cold]
 #[inline(never)]
 fn start(asked: &Settings) -> &'static Machine {
+    sys::obey_syscalls_variable();
     pool::prepare_process();
     let creating = CREATION.lock();
     let machine = MACHINE.get_or_init(|| {
@@ -65,7 +66,8 @@ fn start(asked: &Settings) -> &'static Machine {
             MemoryPolicy::Bind(nodes) => Some(nodes.clone()),
             _ => None,
         };
-        REGISTRY.setup.set(Setup { settings, with_memory, inherited_bind });
+        let has_several_nodes = machine.shape == Shape::SeveralNodes;
+        REGISTRY.setup.set(Setup { settings, with_memory, has_several_nodes, inherited_bind });
         Machine { is_strict, ..machine }
     });
     drop(creating);
@@ -107,6 +109,7 @@ fn read_machine() -> (Machine, NodeMask) {
 fn read_settings(asked: &Settings, with_memory: &NodeMask) -> Settings {
     let mut settings = asked.clone();
     settings.read_environment();
+    crate::config::trim_threshold().into_iter().for_each(pool::set_idle_floor);
     for mut range in settings.node_limits.ranges() {
         let first = *range.start();
         if !range.any(|node| with_memory.contains(node)) {
@@ -159,8 +162,11 @@ pub(crate) fn trim() -> usize {
 }
 
 pub(crate) fn set_limit(node: NodeId, limit: Option<Amount>) -> Result<(), Error> {
-    // This allocates, so if the heap is the program's, it has started with the program's settings.
-    workers::machine()?.require_memory(node)?;
+    // The heap may be full, so the usual case must not allocate. The other does, so if the heap is
+    // the program's, it starts with the program's settings.
+    if !REGISTRY.allowed.lock().contains(node.get()) {
+        workers::machine()?.require_memory(node)?;
+    }
     machine(&Settings::GLOBAL_HEAP);
     let slot = REGISTRY.slot(node).map_err(|refusal| state::creation_error(node, refusal))?;
     state::set_limit(slot, limit)

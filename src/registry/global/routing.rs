@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Machine, REGISTRY, Shape};
 use crate::os::thread::{self, MemoryPolicy};
 use crate::os::{NodeMask, process};
-use crate::pool::Thread;
+use crate::pool::{self, Thread};
 use crate::registry::entry::Entry;
 use crate::registry::slots::{Slot, Variant};
 use crate::types::{MIB, NodeId, Refusal};
@@ -72,7 +72,8 @@ fn entry_among_nodes(
         return slot.entry(route.variant);
     }
     // Strict memory is committed before it is handed out, so nothing of it can wait for a touch.
-    if size >= VERY_LARGE
+    // Nor does a program that has asked to keep its heap want pages afresh each time.
+    if size >= VERY_LARGE.max(pool::idle_floor())
         && route.has_a_choice
         && !machine.is_strict
         && confinement(thread) == Confinement::Roams

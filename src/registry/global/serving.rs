@@ -27,6 +27,14 @@ pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
     Some(block)
 }
 
+/// Never waits or spills, and a refusal is not counted.
+#[cfg(numapool_preload)]
+pub(crate) fn allocate_if_room(request: Request) -> Option<Block> {
+    let (machine, thread) = (machine(&Settings::GLOBAL_HEAP), Thread::current());
+    let entry = routing::entry_for(machine, thread, request.size).ok()?;
+    stack::allocate(entry.pool, thread, request.with(crate::pool::Effort::Grow)).ok()
+}
+
 /// From `node` or not at all. The thread's other blocks are not affected.
 #[cfg(numapool_preload)]
 pub(crate) fn allocate_on(node: crate::types::NodeId, request: Request) -> Option<Block> {

@@ -3,7 +3,9 @@
 #include <nss.h>
 #include <pthread.h>
 #include <pwd.h>
+#include <signal.h>
 #include <spawn.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 enum { FORKS = 100 };
@@ -169,6 +171,32 @@ static void every_other_way_to_start_a_process_works(void) {
     }
 }
 
+static volatile sig_atomic_t forks_in_handler;
+
+static void arm_timer(void) {
+    CHECK(setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = 500}, NULL) == 0);
+}
+
+/* As a crash handler does that starts a debugger. */
+static void fork_in_handler(int signal) {
+    int before = errno;
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    await(child);
+    if (++forks_in_handler < FORKS) arm_timer();
+    errno = before;
+}
+
+static void a_signal_handler_forks_inside_malloc(void) {
+    signal(SIGPROF, fork_in_handler);
+    arm_timer();
+    while (forks_in_handler < FORKS) {
+        allocate();
+        if (forks_in_handler % 2) malloc_trim(0);
+    }
+    fork_once();
+}
+
 int main(int argc, char **argv) {
     alarm(120);
     CASE(a_prepare_handler_waits_for_a_thread_in_malloc)
@@ -178,5 +206,6 @@ int main(int argc, char **argv) {
     CASE(a_thread_looks_up_users_meanwhile)
     CASE(several_threads_fork_at_once)
     CASE(every_other_way_to_start_a_process_works)
+    CASE(a_signal_handler_forks_inside_malloc)
     return 2;
 }

@@ -23,4 +23,5 @@ cases! {
     a_thread_looks_up_users_meanwhile,
     several_threads_fork_at_once,
     every_other_way_to_start_a_process_works,
+    a_signal_handler_forks_inside_malloc,
 }
