@@ -100,7 +100,7 @@ fn closing_under_busy_threads_leaves_nothing() {
         wait_until(|| pool.stats().allocations() > round * round);
         drop(state);
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        // Another thread's upkeep may be giving the last of it back.
+        // Another thread's decay may be giving the last of it back.
         wait_until(|| pool.stats().held_bytes() == 0);
         assert!(book.is_none_or(|book| book.regions().is_empty() && book.hooks_are_dropped()));
     }

@@ -149,12 +149,12 @@ fn watermarks_follow_the_heap() {
 }
 
 #[test]
-fn upkeep_lets_visitors_be_added_beside_a_staged_buffer() {
+fn decay_lets_visitors_be_added_beside_a_staged_buffer() {
     alone(|| {
         let state = ProcessState::new().unwrap();
         let pool = StagingPool::on(&state, crate::support::usable_node()).build(()).unwrap();
         let _staged = pool.try_acquire(4096).unwrap();
-        // Enough calls, over long enough, that one of their allocations is due for upkeep.
+        // Enough calls, over long enough, that one of their allocations is due for decay.
         for _ in 0..1000 {
             thread::sleep(std::time::Duration::from_millis(1));
             state.add_visitor(|_| Ok(()), |_| {}).unwrap();

@@ -89,12 +89,12 @@ fn a_forked_childs_figures_are_its_own() {
     let observed = Observed::start(&scratch, |it| it.arg("fork"));
     assert_live_and_peak(observed.program.0.id(), [4, 12]);
     assert_live_and_peak(observed.pid, [14, 14]);
-    assert_eq!(boards(observed.pid).len(), 1);
+    assert_eq!(segments(observed.pid).len(), 1);
     observed.finish();
 }
 
 /// The ids of the System V segments that a process has attached.
-fn boards(pid: u32) -> Vec<String> {
+fn segments(pid: u32) -> Vec<String> {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let lines = maps.lines().filter(|line| line.contains("/SYSV"));
     lines.map(|line| line.split_whitespace().nth(4).unwrap().to_owned()).collect()
@@ -111,11 +111,11 @@ fn key_and_mode(id: &str) -> Option<[String; 2]> {
 fn the_figures_are_read_only_and_go_with_a_process_that_is_killed() {
     let scratch = Scratch::new();
     let observed = Observed::start(&scratch, |it| it);
-    let [board] = &boards(observed.pid)[..] else { panic!("not one board") };
+    let [segment] = &segments(observed.pid)[..] else { panic!("not one segment") };
     // No key, and the mode's leading 1 says that it is removed when its last user goes.
-    assert_eq!(key_and_mode(board).unwrap(), ["0", "1400"]);
+    assert_eq!(key_and_mode(segment).unwrap(), ["0", "1400"]);
     drop(observed);
-    eventually(|| key_and_mode(board).map_or(Ok(()), |row| Err(format!("{row:?}"))));
+    eventually(|| key_and_mode(segment).map_or(Ok(()), |row| Err(format!("{row:?}"))));
 }
 
 #[test]

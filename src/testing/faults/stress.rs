@@ -64,7 +64,7 @@ fn stress(policy: Policy, visited: bool) {
         rig.audit(exchange.lock().iter());
     }
     exchange.lock().clear();
-    // Another test's upkeep may be giving some of it back just now.
+    // Another test's decay may be giving some of it back just now.
     eventually("all is given back", || {
         rig.state.trim();
         rig.kernel.reserved_bytes() == 0

@@ -27,7 +27,7 @@ pub(crate) fn machine(page_size: usize, nodes: &[u32]) -> &'static FakeKernel {
     kernel
 }
 
-/// Never waits, and is left alone by the upkeep of other tests' threads.
+/// Never waits, and is left alone by the decay of other tests' threads.
 pub(crate) fn config() -> PoolConfig {
     PoolConfig::new().when_full(WhenFull::Fail).release_idle_after(Duration::MAX)
 }

@@ -85,7 +85,7 @@ impl Subject for ThroughGlobalAlloc {
     }
 
     fn trim(&self, expected: &Figures) {
-        // Another thread's upkeep may be giving the same memory back.
+        // Another thread's decay may be giving the same memory back.
         wait_until(|| {
             NumaAlloc::trim();
             expected.granted.live > 0 || sum(Stats::held_bytes) == 0

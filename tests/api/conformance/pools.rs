@@ -67,7 +67,7 @@ macro_rules! under_each_policy {
 
 under_each_policy!(strict: Strict, preferred: Preferred, bind: Bind, first_touch: FirstTouch);
 
-/// Any thread's upkeep may take this pool's memory at any moment.
+/// Any thread's decay may take this pool's memory at any moment.
 struct Decaying(Registered);
 
 impl Subject for Decaying {
