@@ -152,11 +152,18 @@ impl Budget {
 
     /// What this budget may use of the root's limit. Callbacks that may allocate run when all else
     /// is refused, so a part is kept back for them.
+    #[inline]
     fn usable_root_limit(&self) -> usize {
         let limit = self.root().limit.load(Relaxed);
         let keeps_reserve =
             self.share != Share::Reserve && self.watch().is_some_and(Watch::allocates);
         if keeps_reserve { limit - (limit / 16).min(16 * MIB) } else { limit }
+    }
+
+    /// The most that this budget could ever be charged.
+    #[inline]
+    pub(crate) fn usable_limit(&self) -> usize {
+        self.limit.load(Relaxed).min(self.usable_root_limit())
     }
 
     /// What this budget's own limit leaves, which no other pool can add to.

@@ -25,6 +25,8 @@ pub(crate) enum Rank {
     /// Making a pool, or changing what it will be made with.
     Creation,
     PoolList,
+    /// One pool's decommits.
+    Purge,
     /// One pool's list of thread caches.
     CacheList,
     /// One pool's central free list of one class.

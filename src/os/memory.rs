@@ -1,5 +1,5 @@
 //! Owners of raw memory. They keep the calls that can destroy data behind safe methods, so that
-//! the code which places pages needs no `unsafe`.
+//! the code which places pages needs no `unsafe`. Two helpers discard or inspect a block's pages.
 
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, MaybeUninit};

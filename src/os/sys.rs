@@ -159,6 +159,12 @@ pub(super) fn getpid() -> Result<u32, Errno> {
     unsafe { syscall!(libc::SYS_getpid) }.map(|id| id as u32)
 }
 
+/// Asks the kernel, because after a raw `clone` libc still has the parent's.
+pub(crate) fn gettid() -> Result<u32, Errno> {
+    // SAFETY: takes no arguments.
+    unsafe { syscall!(libc::SYS_gettid) }.map(|id| id as u32)
+}
+
 pub(super) fn membarrier(command: c_int) -> Result<(), Errno> {
     // SAFETY: takes no pointers.
     unsafe { syscall!(libc::SYS_membarrier, command) }.map(drop)

@@ -141,7 +141,7 @@ impl Pool {
             bins.resize(class, |capacity| capacity + 1);
         }
         let goal = Goal::New { bytes: size, align: request.align.max(PAGE) };
-        // Gaps in regions that visitors have seen cannot be traded for memory elsewhere.
+        // With visitors, regions are released only whole, so room left for growth would be wasted.
         let wants_room = request.is_growing
             && request.align <= PAGE
             && request.effort >= Effort::Dirty
@@ -219,6 +219,7 @@ impl Pool {
         }
         let (start, bytes) = (block.address, span_bytes(request.size));
         if bytes < block.size {
+            self.source.restore_binding(Extent::between(start + bytes, start + block.size));
             self.heap.lock().give_back(start, bytes, now_millis());
             self.release_unwanted(thread);
         } else if bytes > block.size

@@ -168,7 +168,7 @@ impl LiveBlock {
     /// be lost by that, so it must be freed next.
     pub(crate) fn move_to(&mut self, target: &mut Block, bytes: usize) {
         let bytes = bytes.min(self.size).min(target.size);
-        // Only a move into new memory raises the process's peak.
+        // Resident memory would double only if the target is mostly untouched.
         let gives_back =
             bytes >= LEAST_GIVEN_BACK && target.nonzero < bytes / 2 && idle_floor() < bytes;
         target.nonzero = target.nonzero.max(bytes);

@@ -16,7 +16,7 @@ use crate::types::MIB;
 /// For each node, the caches of finished threads, linked through `next_of_pool`, and their number.
 pub(super) static PARKED: Lock<[(Option<&'static ThreadCache>, u32); MAX_NODES]> =
     Lock::new(Rank::ParkedCaches, [(None, 0); MAX_NODES]);
-/// Any more parked caches give their slots' memory back.
+/// Beyond this many parked caches on a node, the pages of their bins go back to the kernel.
 const PARKED_WHOLE: u32 = 32;
 
 pub(super) struct CacheList {
@@ -32,7 +32,7 @@ impl CacheList {
         std::iter::successors(self.first, |cache| cache.next_of_pool.get())
     }
 
-    /// The cache joins the emptiest shard, which makes a new thread heir to a finished one's slabs.
+    /// Joins the shard with the fewest threads, so a new thread reuses the slabs of one that ended.
     fn push(&mut self, cache: &'static ThreadCache) {
         let shard = (0..SHARDS).min_by_key(|&shard| self.caches_in_shard[shard]).unwrap_or(0);
         self.caches_in_shard[shard] += 1;
@@ -204,7 +204,11 @@ impl Pool {
     /// # Safety
     ///
     /// The cache must be on this list, and its thread must never use it again.
-    unsafe fn retire(&self, caches: &mut CacheList, cache: &'static ThreadCache) -> bool {
+    pub(super) unsafe fn retire(
+        &self,
+        caches: &mut CacheList,
+        cache: &'static ThreadCache,
+    ) -> bool {
         // SAFETY: the caller has the list's lock, and the owner is out for good.
         unsafe {
             let held_any = cache.empty_into(self);

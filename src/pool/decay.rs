@@ -31,7 +31,7 @@ impl Pool {
         self.idle_delay.map_or(usize::MAX, |_| idle_floor())
     }
 
-    /// A pool that holds nothing is not asked, because asking would fix its list of visitors.
+    /// `is_visited` seals the list of visitors, so a pool that holds nothing yet is not asked.
     pub(crate) fn may_have_visitors(&self) -> bool {
         self.source.takes_visitors() && (self.source.committed() == 0 || self.source.is_visited())
     }

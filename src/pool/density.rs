@@ -14,7 +14,7 @@ const BASE_PAGE: usize = 4 * KIB;
 const ALWAYS_DENSE: usize = 8 * KIB;
 /// The largest blocks of each range but the last.
 const RANGES: [usize; 2] = [64 * KIB, MIB];
-/// A block may be four times as large as any that proved dense, or this large.
+/// Huge pages go to blocks up to four times the largest that proved dense, or up to this size.
 const TRUSTED_ANYWAY: usize = 32 * MIB;
 
 #[derive(Clone, Copy, Default)]

@@ -9,7 +9,7 @@ use crate::types::MIB;
 
 pub(super) struct Footprint {
     peak_in_use: usize,
-    /// The sum of the requests that were regretted.
+    /// The bytes of the requests that a span which was given back could have served.
     regret: usize,
     largest_given_back: usize,
 }
@@ -29,8 +29,7 @@ impl Footprint {
         if needed <= self.largest_given_back {
             self.regret = self.regret.saturating_add(needed);
         }
-        self.peak_in_use =
-            self.peak_in_use.max(committed.saturating_sub(dirty) + needed.max(growth));
+        self.peak_in_use = self.peak_in_use.max(committed.saturating_sub(dirty) + growth);
         let peak = self.peak_in_use;
         let slack = 8 * MIB + (peak / 8).saturating_add(self.regret).min(peak / 2);
         (committed + growth).saturating_sub(peak + slack).min(dirty)

@@ -24,6 +24,7 @@ pub(crate) fn prepare_process() {
 
 impl Pool {
     fn for_each_lock(&self, mut visit: impl FnMut(&Word)) {
+        visit(self.purging.word());
         visit(self.caches.word());
         self.shards.iter().flat_map(|shard| &shard.0).for_each(|list| visit(list.word()));
         visit(self.heap.word());
@@ -115,7 +116,14 @@ fn in_child() {
         let mut caches = pool.caches.lock();
         for cache in caches.iter().filter(|&cache| own.is_none_or(|own| !std::ptr::eq(own, cache)))
         {
-            pool.unlist(&mut caches, cache);
+            // Emptying a cache copies many of the parent's pages, which is worth it only if its
+            // blocks would count against a limit.
+            if pool.budget().lowest_limit() != usize::MAX && cache.lock.is_vacant() {
+                // SAFETY: its thread is gone, and was not inside it.
+                unsafe { pool.retire(&mut caches, cache) };
+            } else {
+                pool.unlist(&mut caches, cache);
+            }
         }
         pool.budget().end_transits(usize::MAX);
         pool.budget().root().counters().waiters.store(0, Relaxed);

@@ -58,11 +58,12 @@ impl Pool {
             if has_spare {
                 self.budget().begin_transit();
             }
+            let claimed = *claim.pages.span();
             let excess =
-                if is_visited { 0 } else { self.excess_before_growth(&mut heap, goal, bytes) };
+                if is_visited { 0 } else { self.excess_before_growth(&mut heap, goal, &claimed) };
             drop(heap);
             if excess > 0 {
-                self.purge(thread, Purge::AtLeast(excess));
+                self.purge(thread, Purge::Beside { bytes: excess, claim: claimed.start });
             }
             let outcome = self.commit(thread, claim, goal, request.size);
             if !is_frugal {
@@ -82,9 +83,11 @@ impl Pool {
         }
     }
 
-    fn excess_before_growth(&self, heap: &mut PageHeap, goal: Goal, growth: usize) -> usize {
+    fn excess_before_growth(&self, heap: &mut PageHeap, goal: Goal, claimed: &Span) -> usize {
+        // The goal counts on the dirty span just below its claim, so that one is as good as in use.
+        let below = claimed.left(State::Dirty).map_or(0, |span| span.len);
+        let (growth, dirty) = (claimed.len, heap.dirty.bytes() - below);
         let needed = if let Goal::New { bytes, .. } = goal { bytes } else { growth };
-        let dirty = heap.dirty.bytes();
         let excess = heap.footprint.excess(self.source.committed(), dirty, growth, needed);
         let excess = excess.min(dirty.saturating_sub(self.idle_bytes_to_keep()));
         if excess > 0 {

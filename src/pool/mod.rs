@@ -127,10 +127,13 @@ pub(crate) struct Pool {
     medium_budget: AtomicUsize,
     /// The size that a staging pool's next region may have. Relaxed, for the same reason.
     largest_region: AtomicUsize,
-    /// Whether the regions last taken from other nodes' staging pools did not help. Likewise.
+    /// Set when making other nodes' staging pools unregister regions did not let this pool register
+    /// more. Relaxed, likewise.
     pub(crate) took_in_vain: AtomicBool,
     density: Density,
     older: StaticRef<Pool>,
+    /// Held while spans are out of the heap to be decommitted.
+    purging: Lock<()>,
     caches: Lock<CacheList>,
     shards: &'static [Shard; SHARDS],
     heap: Lock<PageHeap>,
@@ -178,6 +181,7 @@ impl Pool {
             took_in_vain: AtomicBool::new(false),
             density: Density::default(),
             older: StaticRef::empty(),
+            purging: Lock::new(Rank::Purge, ()),
             caches: Lock::new(Rank::CacheList, CacheList::EMPTY),
             shards,
             heap: Lock::new(Rank::PageHeap, heap),

@@ -37,7 +37,8 @@ pub(super) struct Appetite {
 /// Pages that were free, and that one thread has taken out of the heap to commit or decommit them.
 pub(super) struct Withdrawn {
     span: Span,
-    /// The start of the free span that they were cut from.
+    /// Where `mprotect` starts: at the free span that they were cut from, so that a gap left for
+    /// alignment does not split the mapping.
     open_from: usize,
 }
 
@@ -223,7 +224,8 @@ impl PageHeap {
             }
         };
         let start = retained.start.max(block_start);
-        // Never empty, though a dirty span that the search passed over may fit by itself.
+        // `find` tries only a few spans of each list, so the dirty span below may be enough alone.
+        // One granule is claimed anyway.
         let needed_end = align_up(block_start + bytes, self.granule).max(start + self.granule);
         if needed_end > retained.end() {
             return None;

@@ -15,12 +15,17 @@ const LEAST_DECAYED: usize = 128 * KIB;
 pub(crate) enum Purge {
     Everything,
     AtLeast(usize),
+    /// As `AtLeast`, but spares the span that ends where a `claim` starts.
+    Beside {
+        bytes: usize,
+        claim: usize,
+    },
     /// Every span that was free for `delay` milliseconds at `now`.
     Unused {
         now: u32,
         delay: u32,
     },
-    /// Spans that were free for `delay` milliseconds at `now`, as long as `keep` bytes stay.
+    /// Spans that were free for `delay` milliseconds at `now`, until at most `keep` bytes are left.
     Idle {
         now: u32,
         delay: u32,
@@ -38,6 +43,7 @@ impl Purge {
             {
                 return None;
             }
+            Self::Beside { claim, .. } if span.end() == claim => return None,
             _ if whole_regions => return span.edges.enclose(Edges::REGION).then_some(extent),
             Self::Idle { .. } if span.len >= 2 * HUGE_PAGE => extent.shrunk_to(HUGE_PAGE),
             _ => extent.shrunk_to(granule),
@@ -49,7 +55,7 @@ impl Purge {
     fn take_from(self, heap: &mut PageHeap, whole_regions: bool) -> Withdrawals {
         let (least, mut wanted) = match self {
             Self::Everything | Self::Unused { .. } => (PAGE, usize::MAX),
-            Self::AtLeast(bytes) => (PAGE, bytes),
+            Self::AtLeast(bytes) | Self::Beside { bytes, .. } => (PAGE, bytes),
             Self::Idle { keep, .. } => (LEAST_DECAYED, heap.dirty.bytes().saturating_sub(keep)),
         };
         let mut taken = Withdrawals::NONE;
@@ -77,11 +83,14 @@ impl Pool {
         if self.is_staging() && thread.is_calling_out(self) {
             return 0;
         }
-        // Asking about visitors fixes their list, which an unused pool must not do.
+        // `is_visited` seals the list of visitors, and an unused pool must still accept more.
         if self.dirty_bytes() == 0 {
             return 0;
         }
         let whole_regions = self.source.is_visited();
+        // Otherwise a child that is forked meanwhile would lose the spans and stay charged for them.
+        // Visitors must run with no lock held.
+        let fork_held_off = (!whole_regions).then(|| self.purging.lock());
         let mut heap = self.heap.lock();
         let taken = purge.take_from(&mut heap, whole_regions);
         if taken.is_empty() {
@@ -108,6 +117,7 @@ impl Pool {
         }
         self.review_medium_budget();
         self.budget().end_transits(1);
+        drop(fork_held_off);
         // The visitor may have freed a block or closed the pool, and no later call need come.
         if purged > 0 && self.is_staging() && self.is_closed() {
             purged += self.purge(thread, Purge::Everything);
@@ -135,7 +145,7 @@ impl Pool {
         }
     }
 
-    /// Spans that were decommitted piece by piece have left the records between the pieces behind.
+    /// Discards the pagemap's pages inside retained spans, which each purge alone was too small for.
     pub(super) fn forget_retained_records(&self) {
         // Locked throughout, so that no span is claimed while its records are zeroed.
         for span in self.heap.lock().retained.largest_first(MIB) {

@@ -1,7 +1,8 @@
 //! Clears and copies large blocks without giving memory to pages that their users never touched.
 //!
 //! Programs allocate far more than they use, and count on the rest costing nothing. A plain `memset`
-//! or `memcpy` would make all of it resident. Each block here starts on a page.
+//! or `memcpy` would make all of it resident. Where the kernel's pages are larger than ours, a
+//! block may not start on one, and is then cleared in full.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;

@@ -63,7 +63,7 @@ pub(crate) struct Steering {
     pub(crate) committed_then: Cell<usize>,
     /// The node that a guard has chosen, plus one.
     chosen_node: Cell<u32>,
-    /// The answer, which the global heap packs.
+    /// The answer, packed by `Route::pack`.
     pub(crate) route: Cell<u32>,
     /// Which nodes' CPUs the thread can run on, likewise.
     pub(crate) confinement: Cell<u8>,
@@ -218,7 +218,8 @@ impl Thread {
         Some(cache)
     }
 
-    /// A thread that allocates is not past its destructors, or will be told when it is.
+    /// Registers the exit hook at a thread's first allocation. If that comes too late for the hook to
+    /// run, `close_orphans` recovers the cache.
     #[inline]
     pub(super) fn expect_to_stay(&self) {
         if self.life.get() == Life::Unseen {
@@ -301,8 +302,8 @@ impl Thread {
         outcome
     }
 
-    /// Past the depth that is tracked, every pool that can have hooks counts as calling. The global
-    /// allocator's cannot, and must go on serving the hooks of others.
+    /// Past the depth that is tracked, every pool that can have visitors counts as calling. The global
+    /// heap's cannot, and must go on serving the visitors of others.
     #[inline]
     pub(crate) fn is_calling_out(&self, pool: &Pool) -> bool {
         self.call_outs.get(..self.call_out_depth.get() as usize).map_or_else(

@@ -12,7 +12,7 @@ use super::asymmetric_lock::AsymmetricLock;
 use super::bins::Bins;
 use super::thread_stats::{Charge, ThreadStats};
 use super::{Block, Class, Key, Pool, Thread, misuse};
-use crate::os::{StaticRef, c_runtime, process, sys};
+use crate::os::{StaticRef, process, sys};
 
 /// Never unmapped: when its thread ends, it is parked for the next thread on its node.
 #[repr(C, align(128))]
@@ -30,8 +30,9 @@ pub(crate) struct ThreadCache {
     /// The count of calls when decay last looked, and when the cache was last emptied for others.
     pub(super) calls_when_seen: AtomicU64,
     pub(super) calls_when_emptied: AtomicU64,
+    /// Marks the caches that a borrower has shut and must open again.
     pub(super) is_borrowed: AtomicBool,
-    /// The kernel's ids of the owner's process and thread.
+    /// The kernel's ids of the owner's process and thread; zeros if it may not be asked.
     pub(super) owner: [AtomicU32; 2],
 }
 
@@ -121,11 +122,11 @@ impl ThreadCache {
     }
 
     pub(super) fn note_owner(&self) {
-        self.owner[0].store(process::id(), Relaxed);
-        self.owner[1].store(c_runtime::thread_id(), Relaxed);
+        let ids = sys::gettid().map_or([0, 0], |thread| [process::id(), thread]);
+        self.owner.iter().zip(ids).for_each(|(slot, id)| slot.store(id, Relaxed));
     }
 
-    /// The child of a raw `clone` has the cache of a thread whose ids it no longer has.
+    /// A cache that was inherited through a raw `clone` has the parent's ids, and so never ends.
     pub(super) fn has_owner_ended(&self, this_process: u32) -> bool {
         let [process, thread] = self.owner.each_ref().map(|id| id.load(Relaxed));
         process == this_process && sys::has_thread_ended(process, thread)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::slots::{Slot, Variant};
 use crate::config::WhenFull;
-use crate::os::{self, NodeMask};
+use crate::os::{NodeMask, lock};
 use crate::pool::{Block, Effort, Pool, Request, Thread};
 use crate::stack::{self, Refused};
 use crate::trace;
@@ -132,8 +132,9 @@ impl Entry {
 #[inline]
 fn patience(refusal: &Refusal, when_full: WhenFull) -> Option<Duration> {
     let WhenFull::Wait(patience) = when_full else { return None };
-    // During a fork this thread holds every lock, so nobody could free anything.
-    (!patience.is_zero() && refusal.cause.is_shortage() && !os::is_forking()).then_some(patience)
+    // Whoever could free something may need a lock that this thread holds, as during a fork.
+    (!patience.is_zero() && refusal.cause.is_shortage() && !lock::holds_a_lock())
+        .then_some(patience)
 }
 
 /// For a request that has somewhere else to go. If the node has only just refused one like it, this

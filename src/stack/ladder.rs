@@ -170,7 +170,7 @@ impl Ladder {
                 self.lacks_shared_registration(cause) && self.take_from_afar(thread)
             }
             Rung::InTransit => {
-                // Without a look before the last try, another thread may just have made room.
+                // With no earlier reading to compare, try once more: another thread may have freed.
                 let Some((dirty_bytes, was_in_transit)) = self.before else { return true };
                 let is_in_transit = was_in_transit || self.is_memory_in_transit(thread);
                 if is_in_transit {

@@ -35,7 +35,8 @@ pub(crate) fn reallocate<E>(
         if resize(&mut block, thread, request.with(Effort::Dirty)) {
             return Ok(block.into_block());
         }
-        // With waiters, the request below must ask to pass them, and only once.
+        // With waiters these tries are skipped: each would use up some of the allowance for passing
+        // the queue.
         if !block.pool().has_waiters() {
             // A move into dirty memory comes before growth into new memory, or each block that came
             // to lie at the top of the heap would raise the top for good.

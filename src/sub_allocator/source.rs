@@ -168,7 +168,7 @@ impl Source {
     #[inline]
     pub(crate) fn largest_request(&self) -> usize {
         // Memory is committed in whole pages, so the rest of a limit can never be had.
-        self.capacity.min(self.budget().lowest_limit() & !(self.page_size - 1))
+        self.capacity.min(self.budget().usable_limit() & !(self.page_size - 1))
     }
 
     pub(crate) fn largest_alignment(&self) -> usize {
@@ -199,7 +199,7 @@ impl Source {
         self.is_space_scarce.store(limit.is_some(), Relaxed);
         let (bytes, align) = match limit {
             // A multiple of the request, so that more like it leave no unusable remainder.
-            Some(limit) => ((limit / 64).next_multiple_of(least), HUGE_PAGE),
+            Some(limit) => ((limit / 64).min(GIB).next_multiple_of(least), HUGE_PAGE),
             None => {
                 // Twice the request, so that the block can grow in place.
                 let roomy = (2 * least).max(reserved.clamp(GIB, 16 * GIB));
@@ -310,7 +310,7 @@ impl Source {
         let extent = pages.extent();
         self.visit_released(extent);
         // A region that visitors have let go of cannot be used again, whatever the kernel says.
-        let is_gone = self.uncharge(pages) || pages.discard().is_ok() || self.is_visited();
+        let is_gone = self.map_over(pages) || pages.discard().is_ok() || self.is_visited();
         if is_gone {
             self.committed.fetch_sub(extent.len, Relaxed);
             self.budget().release(extent);
@@ -318,8 +318,8 @@ impl Source {
         is_gone
     }
 
-    /// Where writable address space is limited, it stays charged until it is mapped over.
-    fn uncharge(&self, pages: Pages<'_>) -> bool {
+    /// Under `RLIMIT_DATA` or strict overcommit a discarded range still counts, so this maps over it.
+    fn map_over(&self, pages: Pages<'_>) -> bool {
         let is_reset = self.is_space_scarce.load(Relaxed)
             && pages.extent().len >= MIB
             && self.is_worth_a_mapping(pages.extent())
@@ -337,9 +337,9 @@ impl Source {
         self.committed() / 4096 <= hole.len.max(HUGE_PAGE)
     }
 
-    /// Whether freed memory may be handed back to the kernel piecemeal, with no record of that.
+    /// Whether a block's pages may be discarded, and come back at their next touch, still charged.
     pub(crate) fn is_lazy_and_unvisited(&self) -> bool {
-        !self.is_eager() && !self.is_visited()
+        !self.is_eager() && !self.is_visited() && !self.placer.must_touch_from_node()
     }
 
     /// Undoes an `mbind` that the program made on a block which it is now freeing. Otherwise the

@@ -166,7 +166,9 @@ unsafe impl Kernel for FakeKernel {
     fn map(&self, bytes: usize, access: Access) -> Result<Extent, Errno> {
         self.enter(Call::Map(access))?;
         let wanted = self.reserved_bytes().saturating_add(bytes);
-        if self.address_space_limit().is_some_and(|limit| wanted > limit) {
+        let limit = self.address_space_limit();
+        // The page map is the whole process's, so other tests decide when it grows.
+        if access == Access::None && limit.is_some_and(|limit| wanted > limit) {
             return Err(Errno::ENOMEM);
         }
         let whole_pages = bytes.next_multiple_of(self.page_size);

@@ -39,17 +39,31 @@ struct Shared<A: Allocator> {
 
 impl<A: Allocator> Shared<A> {
     fn destroy_idle(&self) -> usize {
-        let idle = self.stock.with(|stock| {
-            stock.existing -= stock.idle.len();
-            std::mem::take(&mut stock.idle)
-        });
-        if let Ok(layout) = self.layout {
-            for memory in &idle {
-                // SAFETY: an idle buffer is live with this layout, and has just left the list.
-                unsafe { self.allocator.deallocate(memory.0, layout) };
-            }
+        let Ok(layout) = self.layout else { return 0 };
+        // One at a time, so that the list keeps its capacity.
+        let take = |_| self.stock.with(|stock| stock.idle.pop().inspect(|_| stock.existing -= 1));
+        let idle = (0..self.stock.with(|stock| stock.idle.len())).map_while(take);
+        // SAFETY: an idle buffer is live with this layout, and has just left the list.
+        idle.map(|memory| unsafe { self.allocator.deallocate(memory.0, layout) })
+            .fold(0, |n, _| n + 1)
+    }
+
+    /// Makes room to list every buffer as idle, so that dropping one never allocates. The global
+    /// heap may be full, so it is asked with the lock released.
+    fn reserve_list(&self) -> Result<(), AllocError> {
+        let (capacity, wanted) = self.stock.with(|stock| (stock.idle.capacity(), stock.existing));
+        if capacity < wanted {
+            let mut larger = Vec::new();
+            let refused = |_| AllocError::new(Cause::Limit, 2 * wanted * size_of::<Memory>());
+            larger.try_reserve_exact(2 * wanted).map_err(refused)?;
+            self.stock.with(|stock| {
+                if larger.capacity() > stock.idle.capacity() {
+                    larger.append(&mut stock.idle);
+                    std::mem::swap(&mut larger, &mut stock.idle);
+                }
+            });
         }
-        idle.len()
+        Ok(())
     }
 }
 
@@ -120,7 +134,11 @@ impl<A: Allocator> BufferPool<A> {
             }
         })?;
         // Unlocked, because the allocator may wait for a buffer to be destroyed.
-        let make = || match self.0.allocator.allocate_zeroed(layout) {
+        let make = || match self
+            .0
+            .reserve_list()
+            .and_then(|()| self.0.allocator.allocate_zeroed(layout))
+        {
             Ok(block) => Ok(Memory(block.cast())),
             // One may have come back while the allocator waited.
             Err(error) => self

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::budget::{Queues, Wait, WaitQueue};
+use crate::os::is_forking;
 use crate::pool;
 use crate::types::{AllocError, Allocator, Cause};
 
@@ -60,7 +61,7 @@ impl<A: Allocator> Retry<A> {
             false => Err(AllocError::new(Cause::Queued, size)),
         };
         match behind_queue() {
-            Err(error) if error.cause().is_shortage() && !patience.is_zero() => {}
+            Err(error) if error.cause().is_shortage() && !patience.is_zero() && !is_forking() => {}
             outcome => return outcome,
         }
         let mut wait = Wait::begin(queues, size, *patience, None);

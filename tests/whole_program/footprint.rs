@@ -38,6 +38,7 @@ under! {
     one_page_of_each_block_is_written: 48,
     a_sparse_table_follows_dense_blocks: 48,
     address_space_is_limited: 154,
+    the_limit_on_address_space_is_vast: 16,
     thousands_of_threads_end: 48,
     threads_free_in_their_last_destructor_round: 16,
     a_trim_leaves_holes: 8,

@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use numapool::{Buffer, Cause, NumaAlloc, PressureLevel, ProcessState, Snapshot, Stats, workers};
+use numapool::{
+    Buffer, BufferPool, Cause, NumaAlloc, PressureLevel, ProcessState, Snapshot, Stats, workers,
+};
 use serde_json::Value;
 
 use crate::child::alone_with;
@@ -58,6 +60,20 @@ fn c_can_ask_why_and_raise_the_limit_and_new_throws() {
         run(flags).arg(scratch.compile("limits.c", "c", &[])).arg("asks_why_and_raises_the_limit"),
     );
     succeed(run(flags).arg(scratch.compile("bad_alloc.cpp", "cpp", &[])));
+}
+
+#[test]
+fn the_whole_limit_can_be_used_after_a_realloc_or_a_fork_and_our_calls_work_at_it() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("limits.c", "limits", &[]);
+    for case in [
+        "asks_and_pins_on_a_full_heap",
+        "realloc_grows_into_a_freed_neighbour",
+        "a_child_gets_what_was_being_given_back",
+        "a_child_gets_what_other_threads_had_cached",
+    ] {
+        succeed(run("--limit 64M --when-full fail").arg(&program).arg(case));
+    }
 }
 
 #[test]
@@ -150,6 +166,31 @@ fn try_reserve_fails_at_the_limit_and_says_why() {
         let _pooled = Buffer::<u8>::zeroed(state.pool(usable_node()).unwrap(), 8 * MIB).unwrap();
         let total = Snapshot::current().node_total(usable_node()).unwrap();
         assert_eq!((total.live_bytes() / MIB, total.failures()), (48, 1));
+    });
+}
+
+#[test]
+fn a_pooled_buffer_can_be_dropped_on_a_full_heap() {
+    limited("fail", "preferred", || {
+        let state = ProcessState::new().unwrap();
+        let buffers = BufferPool::new(state.pool(usable_node()).unwrap(), 4096);
+        let buffer = buffers.get().unwrap();
+        let mut held = Vec::with_capacity(100_000);
+        for size in (4..=20).rev().map(|bits| 1 << bits) {
+            held.extend(std::iter::from_fn(|| try_bytes(size)));
+        }
+        drop(buffer);
+        drop(held);
+        assert_eq!(buffers.idle(), 1);
+    });
+}
+
+#[test]
+fn what_only_the_callbacks_reserve_could_hold_fails_without_waiting() {
+    limited("wait:60s", "preferred", || {
+        NumaAlloc::on_pressure(|_| {});
+        assert!(try_bytes(62 * MIB).is_none());
+        assert_eq!(own_stats().waits(), 0);
     });
 }
 

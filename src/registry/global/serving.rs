@@ -3,6 +3,7 @@
 use super::routing::{self, VERY_LARGE};
 use super::{Machine, REGISTRY, machine};
 use crate::config::{Settings, WhenFull};
+use crate::os::lock;
 use crate::pool::{Block, LiveBlock, Request, Thread};
 use crate::registry::entry::{Entry, count_spill};
 use crate::registry::slots::Variant;
@@ -54,7 +55,16 @@ fn serve(
     when_full: WhenFull,
 ) -> Result<Block, Refused> {
     match thread.is_in_callback.get() {
-        false => entry.serve(thread, request, when_full, routing::keep_to_binding),
+        false => {
+            entry.serve(thread, request, when_full, routing::keep_to_binding).or_else(|refused| {
+                // Under one of our own locks no callback has run, and the request could not wait.
+                if lock::holds_a_lock() {
+                    serve_callback(entry, thread, request, WhenFull::Fail)
+                } else {
+                    Err(refused)
+                }
+            })
+        }
         true => serve_callback(entry, thread, request, when_full),
     }
 }

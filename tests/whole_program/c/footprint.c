@@ -88,6 +88,15 @@ static void take_all_address_space(void) {
     printf("%zu\n", 1024 - granted);
 }
 
+static void the_limit_on_address_space_is_vast(void) {
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_AS, &limit) == 0);
+    if (limit.rlim_max == RLIM_INFINITY) limit.rlim_cur = (rlim_t)1 << 62;
+    CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
+    for (int n = 0; n < 4; n++) CHECK(malloc(1024 * MIB));
+    report("VmHWM:");
+}
+
 static pthread_barrier_t together;
 
 static void *use_many_sizes(void *unused) {
@@ -184,6 +193,7 @@ int main(int argc, char **argv) {
     CASE(a_sparse_table_follows_dense_blocks)
     CASE(address_space_is_limited)
     CASE(take_all_address_space)
+    CASE(the_limit_on_address_space_is_vast)
     CASE(thousands_of_threads_end)
     CASE(threads_free_in_their_last_destructor_round)
     CASE(a_trim_leaves_holes)

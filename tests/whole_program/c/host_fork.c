@@ -1,10 +1,12 @@
 /* Forks while other code holds a lock that fork needs too, and is inside malloc. */
 #include "check.h"
+#include <malloc.h>
 #include <nss.h>
 #include <pthread.h>
 #include <pwd.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -197,6 +199,30 @@ static void a_signal_handler_forks_inside_malloc(void) {
     fork_once();
 }
 
+static void *stamp_blocks(void *stamp) {
+    for (int n = 0; n < 2000000; n++) {
+        void *volatile *block = malloc(32);
+        *block = stamp;
+        if (n % 100000 == 0) malloc_trim(0);
+        CHECK(*block == stamp);
+        free((void *)block);
+    }
+    return NULL;
+}
+
+/* In such a child, libc still has the parent's thread id. */
+static void the_child_of_a_raw_clone_is_the_first_to_allocate(void) {
+    pid_t child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0) {
+        pthread_t other;
+        alarm(60);
+        CHECK(pthread_create(&other, NULL, stamp_blocks, &other) == 0);
+        stamp_blocks(&child);
+        _exit(pthread_join(other, NULL));
+    }
+    await(child);
+}
+
 int main(int argc, char **argv) {
     alarm(120);
     CASE(a_prepare_handler_waits_for_a_thread_in_malloc)
@@ -207,5 +233,6 @@ int main(int argc, char **argv) {
     CASE(several_threads_fork_at_once)
     CASE(every_other_way_to_start_a_process_works)
     CASE(a_signal_handler_forks_inside_malloc)
+    CASE(the_child_of_a_raw_clone_is_the_first_to_allocate)
     return 2;
 }

@@ -2,9 +2,11 @@
  * with "asks" look its calls up by name. */
 #include "check.h"
 
+#include <malloc.h>
 #include <numapool.h>
 #include <pthread.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 static void **blocks;
 
@@ -86,6 +88,66 @@ static void asks_why_and_raises_the_limit(void) {
     CHECK(set_limit(why.node, NUMAPOOL_NO_LIMIT) == 0 && malloc(128 * MIB));
 }
 
+static void asks_and_pins_on_a_full_heap(void) {
+    __typeof__(numapool_pin) *pin = dlsym(RTLD_DEFAULT, "numapool_pin");
+    __typeof__(numapool_node_of) *node_of = dlsym(RTLD_DEFAULT, "numapool_node_of");
+    for (size_t size = MIB; size >= 16; size /= 2) fill(size);
+    CHECK(pin(node_of(blocks)) == 0 && pin(999) == -1 && errno == EINVAL);
+}
+
+static void realloc_grows_into_a_freed_neighbour(void) {
+    char *volatile first = malloc(24 * MIB), *volatile second = malloc(24 * MIB);
+    free(second);
+    CHECK(realloc(first, 56 * MIB));
+}
+
+static void child_can_fill(size_t bytes) {
+    int status = 1;
+    if (fork() == 0) _exit(fill(MIB) < bytes);
+    CHECK(wait(&status) > 0 && status == 0);
+}
+
+static pthread_barrier_t step;
+
+static void *trim_on_demand(void *unused) {
+    for (;; pthread_barrier_wait(&step)) pthread_barrier_wait(&step), malloc_trim(0);
+    return unused;
+}
+
+static void a_child_gets_what_was_being_given_back(void) {
+    pthread_t other;
+    pthread_barrier_init(&step, NULL, 2);
+    CHECK(pthread_create(&other, NULL, trim_on_demand, NULL) == 0);
+    for (int round = 0; round < 30; round++) {
+        char *volatile block = malloc(48 * MIB);
+        for (size_t at = 0; at < 48 * MIB; at += 4 * KIB) ((volatile char *)block)[at] = 1;
+        free(block);
+        pthread_barrier_wait(&step);
+        usleep(10 * round);
+        child_can_fill(56 * MIB);
+        pthread_barrier_wait(&step);
+    }
+}
+
+static void *cache_and_sleep(void *unused) {
+    void *volatile pair[2];
+    for (int n = 0; n < 6; n++) {
+        pair[n % 2] = malloc(MIB);
+        if (n % 2) free(pair[0]), free(pair[1]);
+    }
+    pthread_barrier_wait(&step);
+    pause();
+    return unused;
+}
+
+static void a_child_gets_what_other_threads_had_cached(void) {
+    pthread_t other;
+    pthread_barrier_init(&step, NULL, 2);
+    for (int n = 0; n < 24; n++, pthread_barrier_wait(&step))
+        CHECK(pthread_create(&other, NULL, cache_and_sleep, NULL) == 0);
+    child_can_fill(56 * MIB);
+}
+
 static void is_refused_and_sleeps(void) {
     fill(MIB);
     CHECK(write(1, "full\n", 5) == 5);
@@ -97,6 +159,10 @@ int main(int argc, char **argv) {
     CASE(a_waiter_is_served_when_another_thread_frees)
     CASE(a_full_node_spills_to_the_other)
     CASE(asks_why_and_raises_the_limit)
+    CASE(asks_and_pins_on_a_full_heap)
+    CASE(realloc_grows_into_a_freed_neighbour)
+    CASE(a_child_gets_what_was_being_given_back)
+    CASE(a_child_gets_what_other_threads_had_cached)
     CASE(is_refused_and_sleeps)
     return 2;
 }

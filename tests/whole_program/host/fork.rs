@@ -24,4 +24,5 @@ cases! {
     several_threads_fork_at_once,
     every_other_way_to_start_a_process_works,
     a_signal_handler_forks_inside_malloc,
+    the_child_of_a_raw_clone_is_the_first_to_allocate,
 }
