@@ -134,6 +134,11 @@ impl Block {
         unsafe { self.start.add(offset).write_volatile(1) }
     }
 
+    pub(crate) fn fill_with_zeros(&mut self) {
+        // SAFETY: the block is this long.
+        unsafe { std::hint::black_box(self.start).write_bytes(0, self.size) }
+    }
+
     /// Writes a byte on every page from `offset` on.
     pub(crate) fn write_pages(&mut self, offset: usize) {
         (offset..self.size).step_by(PAGE).for_each(|offset| self.write(offset));

@@ -3,7 +3,9 @@
 
 #[allow(unsafe_code)]
 pub mod heap;
+mod latency;
 pub mod probes;
 mod random;
+mod two_nodes;
 pub mod worker;
 pub mod workloads;

@@ -1,12 +1,15 @@
 //! Measurements other than a workload's time.
 
 use std::fs;
+use std::sync::{Arc, Barrier};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::heap::{Block, Heap};
 use crate::random::Random;
 use crate::workloads::churn::{Churn, Population};
-use crate::workloads::{KIB, MIB, SMALL, time_per};
+use crate::workloads::{KIB, MIB, SMALL, threads, time_per};
+use crate::{latency, two_nodes};
 
 /// A field of `/proc/self/status`, such as `VmHWM`, in MiB.
 pub fn memory_mib(status: &str, field: &str) -> Option<f64> {
@@ -33,11 +36,47 @@ pub(crate) fn run(heap: impl Heap, name: &str, numbers: &[usize]) -> Option<Vec<
             let sizes = (SMALL.0, largest as u32);
             vec![Churn { threads, live, sizes, operations }.run(heap)]
         }
+        ("latency", &[mib, idle, seconds]) => latency::run(heap, mib, idle, seconds as u64),
+        ("trickle", &[mib, calls]) => vec![trickle(heap, mib, calls)],
+        ("pairs", &[threads, operations]) => vec![threads::pairs(heap, threads, operations)],
+        ("scratch", []) => two_nodes::scratch(heap),
+        ("frees", []) => two_nodes::frees(heap),
+        ("spills", []) => two_nodes::spills(heap),
         _ => return None,
     })
 }
 
-fn written(heap: impl Heap, size: u32) -> Block {
+/// Each allocates a little, and then sleeps for good.
+pub(crate) fn start_idle_threads(heap: impl Heap, count: usize) {
+    let all_started = Arc::new(Barrier::new(count + 1));
+    for seed in 0..count {
+        let all_started = Arc::clone(&all_started);
+        let idle = move || {
+            (1..=16).for_each(|step| Block::new(heap, 16 * step + seed as u32 % 16).free(heap));
+            all_started.wait();
+            loop {
+                thread::park();
+            }
+        };
+        thread::Builder::new().stack_size(64 << 10).spawn(idle).expect("too many threads");
+    }
+    all_started.wait();
+}
+
+/// Resident MiB four seconds after `mib` MiB is freed, in a process that makes only so many small
+/// `calls` a second.
+fn trickle(heap: impl Heap, mib: usize, calls: usize) -> f64 {
+    let blocks: Vec<_> = (0..16 * mib).map(|_| written(heap, 64 * KIB)).collect();
+    blocks.into_iter().for_each(|block| block.free(heap));
+    for _ in 0..2 * calls {
+        Block::new(heap, 64).free(heap);
+        thread::sleep(Duration::from_secs(2) / calls as u32);
+    }
+    thread::sleep(Duration::from_secs(if calls == 0 { 4 } else { 0 }));
+    own_memory_mib("VmRSS")
+}
+
+pub(crate) fn written(heap: impl Heap, size: u32) -> Block {
     let mut block = Block::new(heap, size);
     block.write_pages(0);
     block
@@ -69,7 +108,7 @@ fn release(heap: impl Heap) -> Vec<f64> {
     for tick in 1..=200 {
         // 100 frees and allocations in each 10 ms.
         light.churn(heap, 50);
-        std::thread::sleep((tick * Duration::from_millis(10)).saturating_sub(started.elapsed()));
+        thread::sleep((tick * Duration::from_millis(10)).saturating_sub(started.elapsed()));
     }
     let after_two_seconds = own_memory_mib("VmRSS");
     light.free(heap);

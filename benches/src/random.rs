@@ -32,6 +32,10 @@ impl Random {
         (f64::from(least) * (f64::from(most) / f64::from(least)).powf(fraction)) as u32
     }
 
+    pub(crate) fn even_size(&mut self, (least, most): (u32, u32)) -> u32 {
+        least + self.below((most - least) as usize) as u32
+    }
+
     pub(crate) fn steps(&mut self, count: usize, slots: usize, sizes: (u32, u32)) -> Vec<Step> {
         (0..count)
             .map(|_| Step { slot: self.below(slots) as u32, size: self.size(sizes) })

@@ -105,3 +105,21 @@ pub(super) fn batches(heap: impl Heap) -> f64 {
         }
     })
 }
+
+/// As an interpreter's or a solver's temporaries. An operation is one block's whole life.
+pub(super) fn strings(heap: impl Heap) -> f64 {
+    const LIVE: usize = 64;
+    const ROUNDS: usize = 200;
+    let steps = Random::new(0).steps(MOST_STEPS, LIVE, (8, 200));
+    let mut blocks: Vec<_> = (0..LIVE).map(|_| Block::new(heap, 8)).collect();
+    time_per(ROUNDS * steps.len(), || {
+        for step in (0..ROUNDS).flat_map(|_| &steps) {
+            let block = &mut blocks[step.slot as usize];
+            block.renew(heap, |heap| Block::new(heap, step.size));
+            if step.slot % 4 == 0 {
+                block.resize(heap, step.size + 8);
+                block.resize(heap, 2 * step.size + 8);
+            }
+        }
+    })
+}

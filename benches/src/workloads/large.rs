@@ -60,3 +60,33 @@ pub(super) fn vectors(heap: impl Heap) -> f64 {
         }
     })
 }
+
+pub(super) fn tensors(heap: impl Heap) -> f64 {
+    const LIVE: usize = 20;
+    const OPERATIONS: usize = 600;
+    let mut random = Random::new(0);
+    let mut blocks: Vec<_> = (0..LIVE).map(|_| Block::new(heap, 1)).collect();
+    time_per(OPERATIONS, || {
+        for _ in 0..OPERATIONS {
+            let size = random.even_size((5 * MIB, 25 * MIB));
+            let block = &mut blocks[random.below(LIVE)];
+            block.renew(heap, |heap| Block::new(heap, size));
+            block.fill_with_zeros();
+        }
+    })
+}
+
+/// An operation is one step of growth, whose pages are then written.
+pub(super) fn appending(heap: impl Heap) -> f64 {
+    const STEPS: u32 = 512;
+    let mut buffers = [(); 2].map(|()| Block::new(heap, 1));
+    time_per(2 * STEPS as usize, || {
+        for step in 1..=STEPS {
+            for buffer in &mut buffers {
+                let size = buffer.size();
+                buffer.resize(heap, step * MIB);
+                buffer.write_pages(size);
+            }
+        }
+    })
+}

@@ -5,7 +5,7 @@ pub(crate) mod churn;
 mod large;
 #[cfg(feature = "compare")]
 mod libraries;
-mod threads;
+pub(crate) mod threads;
 
 use std::time::Instant;
 
@@ -25,7 +25,7 @@ pub enum Group {
 }
 
 /// Each workload's name, its group, and what it does.
-pub const WORKLOADS: [(&str, Group, &str); 14] = [
+pub const WORKLOADS: [(&str, Group, &str); 18] = [
     ("small", Group::Small, "16 B to 1 KiB, 4,096 live, one thread"),
     ("small-2", Group::Small, "the same on two threads"),
     ("handoff", Group::Small, "one thread allocates, another frees"),
@@ -37,10 +37,30 @@ pub const WORKLOADS: [(&str, Group, &str); 14] = [
         Group::Small,
         "allocates 100 to 100,000 blocks of 16 to 256 B, then frees them all",
     ),
+    (
+        "bursts",
+        Group::Small,
+        "8 threads, 8 B to 16 KB spread evenly, freed in bursts, a share by another thread",
+    ),
+    (
+        "strings",
+        Group::Small,
+        "short-lived blocks of 8 to 200 B, a quarter of which grow through `realloc`",
+    ),
     ("medium-2", Group::Large, "4 KiB to 1 MiB, 256 live, two threads"),
     ("huge", Group::Large, "256 KiB to 64 MiB, 32 live, every page written"),
     ("vectors", Group::Large, "64 vectors that grow by half through `realloc`, up to 16 MiB"),
     ("zeroed", Group::Large, "zeroed, 64 KiB to 16 MiB, 32 live, every page written"),
+    (
+        "tensors",
+        Group::Large,
+        "5 to 25 MiB spread evenly, 20 live, each filled with zeros by the caller",
+    ),
+    (
+        "appending",
+        Group::Large,
+        "two buffers grow in turn through `realloc`, 1 MiB at a time, to 512 MiB each",
+    ),
     ("json", Group::Program, "serde_json parses, clones and prints a document"),
     ("syn", Group::Program, "syn parses and clones a Rust file"),
     ("regex", Group::Program, "regex-syntax translates Unicode patterns"),
@@ -59,6 +79,10 @@ pub(crate) fn run(heap: impl Heap, name: &str) -> Option<f64> {
         "medium-2" => {
             Churn { threads: 2, live: 256, sizes: (4 * KIB, MIB), operations: 1_000_000 }.run(heap)
         }
+        "bursts" => threads::bursts(heap),
+        "strings" => churn::strings(heap),
+        "tensors" => large::tensors(heap),
+        "appending" => large::appending(heap),
         "huge" => large::written(heap),
         "vectors" => large::vectors(heap),
         "zeroed" => large::zeroed(heap),

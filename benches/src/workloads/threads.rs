@@ -1,6 +1,6 @@
 //! Blocks that change hands.
 
-use std::sync::mpsc;
+use std::sync::{Barrier, Mutex, mpsc};
 use std::thread;
 
 use super::churn::Population;
@@ -48,5 +48,69 @@ pub(super) fn server(heap: impl Heap) -> f64 {
             });
             populations.reverse();
         }
+    })
+}
+
+/// In each round a thread frees a run of its blocks and allocates as many. In every other round it
+/// leaves the run to its neighbour, unless that one has fallen far behind.
+pub(super) fn bursts(heap: impl Heap) -> f64 {
+    const THREADS: usize = 8;
+    const LIVE: usize = 1000;
+    const BURST: usize = 100;
+    const ROUNDS: usize = 10_000;
+    let inboxes: [_; THREADS] = std::array::from_fn(|_| Mutex::new(Vec::with_capacity(LIVE)));
+    let inbox = |thread: usize| inboxes[thread % THREADS].lock().expect("a workload panicked");
+    let work = |thread| {
+        let mut random = Random::new(thread);
+        let sizes: Vec<_> = (0..16 * LIVE).map(|_| random.even_size((8, 16_000))).collect();
+        let mut sizes = sizes.iter().cycle();
+        let mut blocks: Vec<_> =
+            sizes.by_ref().take(LIVE).map(|&it| Block::new(heap, it)).collect();
+        let mut burst: Vec<Block> = Vec::with_capacity(LIVE + BURST);
+        for round in 0..ROUNDS {
+            let start = random.below(LIVE - BURST);
+            burst.extend(blocks.drain(start..start + BURST));
+            if round % 2 == 1
+                && let mut neighbours = inbox(thread + 1)
+                && neighbours.len() < LIVE
+            {
+                neighbours.append(&mut burst);
+            }
+            burst.append(&mut inbox(thread));
+            burst.drain(..).for_each(|block| block.free(heap));
+            blocks.extend(sizes.by_ref().take(BURST).map(|&size| Block::new(heap, size)));
+        }
+    };
+    time_per(THREADS * ROUNDS * BURST, || {
+        thread::scope(|scope| {
+            (0..THREADS).for_each(|thread| _ = scope.spawn(move || work(thread)))
+        });
+    })
+}
+
+/// Pairs of threads, each of which frees the batches that the other allocates. `operations` is for
+/// each thread.
+pub(crate) fn pairs(heap: impl Heap, threads: usize, operations: usize) -> f64 {
+    const BATCH: usize = 2000;
+    let trays: Vec<_> = (0..threads).map(|_| Mutex::new(Vec::with_capacity(BATCH))).collect();
+    let turns: Vec<_> = (0..threads / 2).map(|_| Barrier::new(2)).collect();
+    let tray = |thread: usize| trays[thread].lock().expect("a workload panicked");
+    let work = |thread: usize| {
+        let mut random = Random::new(thread);
+        let sizes: Vec<u32> = (0..BATCH).map(|_| random.size(SMALL)).collect();
+        for _ in 0..operations / BATCH {
+            tray(thread).extend(sizes.iter().map(|&size| Block::new(heap, size)));
+            turns[thread / 2].wait();
+            tray(thread ^ 1).drain(..).for_each(|block| block.free(heap));
+            turns[thread / 2].wait();
+        }
+    };
+    time_per(operations, || {
+        thread::scope(|scope| {
+            for thread in 0..threads / 2 * 2 {
+                let builder = thread::Builder::new().stack_size(128 << 10);
+                builder.spawn_scoped(scope, move || work(thread)).expect("too many threads");
+            }
+        });
     })
 }
