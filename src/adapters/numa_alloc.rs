@@ -268,7 +268,7 @@ unsafe impl GlobalAlloc for NumaAlloc {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         let block = pool::allocate_default_cached(size, align)
-            .or_else(|| global::allocate(&self.settings, Request::new(size, align)));
+            .or_else(|| global::allocate(&self.settings, Request::new(size, align).zeroed()));
         or_null(block.map(|block| block.zeroed(size)))
     }
 

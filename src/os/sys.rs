@@ -288,6 +288,18 @@ pub(crate) fn unlock_pages(extent: Extent) {
     let _ = unsafe { syscall!(libc::SYS_munlock, extent.start, extent.len) };
 }
 
+/// Makes heap pages writable, inherited by children and part of core dumps, as new ones are.
+#[inline(never)]
+pub(crate) fn restore_access(Extent { start, len }: Extent) {
+    // SAFETY: access only widens, and no contents change.
+    unsafe {
+        let _ = syscall!(libc::SYS_mprotect, start, len, libc::PROT_READ | libc::PROT_WRITE);
+        for advice in [libc::MADV_DOFORK, libc::MADV_KEEPONFORK, libc::MADV_DODUMP] {
+            let _ = syscall!(libc::SYS_madvise, start, len, advice);
+        }
+    }
+}
+
 /// A forked child finds zeros in the region, which is raw memory that only unsafe code can read.
 pub(crate) fn wipe_on_fork(region: crate::types::Region) -> Result<(), Errno> {
     // SAFETY: this process's contents stay, and whoever forks answers for what the child reads.

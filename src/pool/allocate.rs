@@ -10,6 +10,7 @@ use super::size_class::{PAGE, span_bytes};
 use super::thread_cache::{Entered, ThreadCache};
 use super::{Block, Class, Effort, LiveBlock, Pool, Request, Thread, fork, misuse, now_millis};
 use crate::os::Extent;
+use crate::sub_allocator::ALWAYS_MAPPED;
 use crate::types::{Cause, Refusal};
 
 impl Pool {
@@ -196,12 +197,15 @@ impl Pool {
     pub(crate) fn free(&'static self, thread: &Thread, block: LiveBlock) -> bool {
         debug_assert!(std::ptr::eq(self, block.pool));
         let wants_cache = block.may_be_cached && block.class.is_some();
-        self.source.restore_binding(Extent { start: block.address, len: block.size });
+        self.source.restore_settings(Extent { start: block.address, len: block.size });
         let cache = if wants_cache { thread.enter_cache(self) } else { None };
         let reached_node = match block.class {
             Some(class) if class.is_small() => self.free_small(cache, class, block.address),
             _ => self.free_span(cache, &block),
         };
+        if block.size >= ALWAYS_MAPPED {
+            self.release_vast_block(thread, block.size);
+        }
         self.release_unwanted(thread);
         reached_node
     }
@@ -219,7 +223,7 @@ impl Pool {
         }
         let (start, bytes) = (block.address, span_bytes(request.size));
         if bytes < block.size {
-            self.source.restore_binding(Extent::between(start + bytes, start + block.size));
+            self.source.restore_settings(Extent::between(start + bytes, start + block.size));
             self.heap.lock().give_back(start, bytes, now_millis());
             self.release_unwanted(thread);
         } else if bytes > block.size

@@ -170,7 +170,7 @@ impl LiveBlock {
         let bytes = bytes.min(self.size).min(target.size);
         // Resident memory would double only if the target is mostly untouched.
         let gives_back =
-            bytes >= LEAST_GIVEN_BACK && target.nonzero < bytes / 2 && idle_floor() < bytes;
+            bytes >= LEAST_GIVEN_BACK && target.nonzero < bytes / 2 && idle_floor(bytes) < bytes;
         target.nonzero = target.nonzero.max(bytes);
         let is_sparse = bytes >= LEAST_COPIED_SPARSELY && is_lazy(self.address);
         let (from, to) = (&mut self.contents_mut()[..bytes], &mut target.contents()[..bytes]);

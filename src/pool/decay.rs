@@ -3,17 +3,18 @@
 //! No thread is started for this. Threads that allocate take turns at it on their slow paths.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::cache_list::{Whose, totals};
 use super::purge::Purge;
 use super::{Pool, Role, Thread, all_pools, now_millis};
-use crate::sub_allocator::HUGE_PAGE;
+use crate::sub_allocator::{ALWAYS_MAPPED, HUGE_PAGE};
 
 pub(super) const DECAY_MILLIS: u64 = 250;
 
-/// Relaxed: it only guides how much is given back.
+/// Relaxed, both: they only guide how much is given back.
 static IDLE_FLOOR: AtomicUsize = AtomicUsize::new(0);
+static FLOOR_HOLDS_FOR_ALL_SIZES: AtomicBool = AtomicBool::new(false);
 
 /// Has each pool keep this much free memory unless it is trimmed or needed, as glibc's
 /// `M_TRIM_THRESHOLD` does. Real-time programs fault a heap in once, and count on that.
@@ -21,14 +22,37 @@ pub(crate) fn set_idle_floor(bytes: usize) {
     IDLE_FLOOR.store(bytes, Relaxed);
 }
 
-pub(crate) fn idle_floor() -> usize {
-    IDLE_FLOOR.load(Relaxed)
+/// As glibc's `M_MMAP_MAX` of zero. Without that, glibc unmaps huge blocks whatever the floor.
+pub(crate) fn hold_floor_for_all_sizes(holds: bool) {
+    FLOOR_HOLDS_FOR_ALL_SIZES.store(holds, Relaxed);
+}
+
+/// As far as blocks of `size` are concerned.
+pub(crate) fn idle_floor(size: usize) -> usize {
+    let holds = size < ALWAYS_MAPPED || FLOOR_HOLDS_FOR_ALL_SIZES.load(Relaxed);
+    if holds { IDLE_FLOOR.load(Relaxed) } else { 0 }
 }
 
 impl Pool {
-    /// The free memory that the program has asked this pool to keep.
-    pub(super) fn idle_bytes_to_keep(&self) -> usize {
-        self.idle_delay.map_or(usize::MAX, |_| idle_floor())
+    /// The free memory that the program has asked this pool to keep, when a block of `size` is
+    /// taken or freed.
+    pub(super) fn idle_bytes_to_keep(&self, size: usize) -> usize {
+        self.idle_delay.map_or(usize::MAX, |_| idle_floor(size))
+    }
+
+    /// After the free of a block that glibc would have unmapped. Where address space is scarce, the
+    /// program may need that back too.
+    #[cold]
+    pub(super) fn release_vast_block(&'static self, thread: &Thread, size: usize) {
+        if self.source.takes_visitors() || self.idle_bytes_to_keep(size) >= size {
+            return;
+        }
+        if self.source.is_space_scarce() {
+            self.purge(thread, Purge::AtLeast(size));
+            self.release_reservations();
+        } else if !self.heap.lock().footprint.keeps(size, now_millis()) {
+            self.purge(thread, Purge::AtLeast(size));
+        }
     }
 
     /// `is_visited` seals the list of visitors, so a pool that holds nothing yet is not asked.
@@ -85,7 +109,7 @@ impl Pool {
         // What visitors have registered is costly to register again.
         if let Some(delay) = self.idle_delay.filter(|_| !self.may_have_visitors()) {
             let in_use = self.source.committed().saturating_sub(self.dirty_bytes());
-            let keep = (in_use / 16).max(HUGE_PAGE).max(self.idle_bytes_to_keep());
+            let keep = (in_use / 16).max(HUGE_PAGE).max(self.idle_bytes_to_keep(0));
             self.purge(thread, Purge::Idle { now, delay, keep });
             self.release_unwanted(thread);
         }

@@ -4,6 +4,7 @@
 //! and so do their small and large blocks. So for each range of sizes a pool leaves a sample on small
 //! pages, and when it next grows asks the kernel how much of that was touched.
 
+use super::Request;
 use crate::os::{Extent, LeafLock, sys};
 use crate::sub_allocator::HUGE_PAGE;
 use crate::types::{KIB, MIB};
@@ -12,9 +13,10 @@ use crate::types::{KIB, MIB};
 const BASE_PAGE: usize = 4 * KIB;
 /// A block this small is nearly all used if it is used at all.
 const ALWAYS_DENSE: usize = 8 * KIB;
-/// The largest blocks of each range but the last.
+/// The largest blocks of each range but the last. Large zeroed blocks, which are often sparse
+/// tables, are a range of their own after that.
 const RANGES: [usize; 2] = [64 * KIB, MIB];
-/// Huge pages go to blocks up to four times the largest that proved dense, or up to this size.
+/// Huge pages go to blocks up to twice the largest that proved dense, or up to this size.
 const TRUSTED_ANYWAY: usize = 32 * MIB;
 
 #[derive(Clone, Copy, Default)]
@@ -28,33 +30,34 @@ struct Evidence {
 }
 
 #[derive(Default)]
-pub(super) struct Density(LeafLock<[Evidence; RANGES.len() + 1]>);
+pub(super) struct Density(LeafLock<[Evidence; RANGES.len() + 2]>);
 
 impl Density {
-    /// The part of `extent`, which is being committed for a block of `size`, that should have huge
+    /// The part of `extent`, which is being committed for `request`, that should have huge
     /// pages. `committed` is what the pool has already.
-    pub(super) fn huge_part(&self, extent: Extent, size: usize, committed: usize) -> Extent {
-        self.huge_part_by(extent, size, committed, is_mostly_resident)
+    pub(super) fn huge_part(&self, extent: Extent, request: Request, committed: usize) -> Extent {
+        self.huge_part_by(extent, request, committed, is_mostly_resident)
     }
 
     fn huge_part_by(
         &self,
         extent: Extent,
-        size: usize,
+        Request { size, is_zeroed, .. }: Request,
         committed: usize,
         is_dense: fn(Extent) -> bool,
     ) -> Extent {
         if size <= ALWAYS_DENSE {
             return extent;
         }
-        let range = RANGES.iter().filter(|&&largest| size > largest).count();
+        let range = RANGES.iter().filter(|&&largest| size > largest).count()
+            + usize::from(is_zeroed && size > MIB);
         // Judged with the lock released. Threads that race may each take a sample, which is harmless.
         let mut evidence = self.0.lock()[range];
         if let Some((sample, its_size)) = evidence.sample.take() {
             evidence.proven = if is_dense(sample) { evidence.proven.max(its_size) } else { 0 };
             evidence.until_sample = (committed / 4).max(16 * MIB);
         }
-        let is_trusted = evidence.proven > 0 && size <= (4 * evidence.proven).max(TRUSTED_ANYWAY);
+        let is_trusted = evidence.proven > 0 && size <= (2 * evidence.proven).max(TRUSTED_ANYWAY);
         let first_huge_page = (extent.start + MIB).next_multiple_of(HUGE_PAGE).min(extent.end());
         let huge_from = match evidence.until_sample.checked_sub(extent.len) {
             Some(rest) if is_trusted => {
@@ -93,7 +96,9 @@ mod tests {
         is_dense: fn(Extent) -> bool,
     ) -> Vec<usize> {
         let extent = Extent { start: 1 << 30, len: size.max(8 * MIB) };
-        (0..commits).map(|_| density.huge_part_by(extent, size, 0, is_dense).len / MIB).collect()
+        (0..commits)
+            .map(|_| density.huge_part_by(extent, Request::new(size, 1), 0, is_dense).len / MIB)
+            .collect()
     }
 
     #[test]

@@ -4,18 +4,35 @@
 //! Giving them back first keeps the peak near glibc's, which unmaps large blocks as they are freed.
 //! But a program whose sizes only vary would then fault the same memory in again and again, so the
 //! allowance widens whenever memory that was given back would have served a later request.
+//!
+//! A vast block is different, because the program may next want that memory outside the heap. It
+//! goes back as it is freed, until the program is seen to take such blocks again and again.
 
 use crate::types::MIB;
+
+/// Blocks up to this size are always kept for a while.
+const LARGEST_KEPT: usize = 64 * MIB;
+/// A request this soon after a vast block went back would have been better served by it.
+const SOON_MILLIS: u32 = 1000;
 
 pub(super) struct Footprint {
     peak_in_use: usize,
     /// The bytes of the requests that a span which was given back could have served.
     regret: usize,
     largest_given_back: usize,
+    largest_kept: usize,
+    /// The last vast block that went back as it was freed: its size, and when.
+    last_vast: (usize, u32),
 }
 
 impl Footprint {
-    pub(super) const NEW: Self = Self { peak_in_use: 0, regret: 0, largest_given_back: 0 };
+    pub(super) const NEW: Self = Self {
+        peak_in_use: 0,
+        regret: 0,
+        largest_given_back: 0,
+        largest_kept: LARGEST_KEPT,
+        last_vast: (0, 0),
+    };
 
     /// For a pool that has `committed`, of which `dirty` is free, and is about to grow by `growth`
     /// for a span of `needed` bytes: how much it should give back first.
@@ -35,7 +52,45 @@ impl Footprint {
         (committed + growth).saturating_sub(peak + slack).min(dirty)
     }
 
+    /// Whether a block that is freed at `now` should stay in the pool.
+    pub(super) fn keeps(&mut self, size: usize, now: u32) -> bool {
+        if size > self.largest_kept {
+            self.last_vast = (size, now);
+        }
+        size <= self.largest_kept
+    }
+
+    pub(super) fn note_growth(&mut self, needed: usize, now: u32) {
+        let (size, freed_at) = self.last_vast;
+        if needed > LARGEST_KEPT && needed / 2 <= size && now.wrapping_sub(freed_at) < SOON_MILLIS {
+            self.largest_kept = self.largest_kept.max(2 * size);
+        }
+    }
+
+    /// For when a vast span has idled until it decayed.
+    pub(super) fn forget_vast_blocks(&mut self) {
+        self.largest_kept = LARGEST_KEPT;
+    }
+
     pub(super) fn note_given_back(&mut self, largest: usize) {
         self.largest_given_back = largest;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vast_blocks_are_kept_only_while_they_are_soon_wanted_again() {
+        let mut footprint = Footprint::NEW;
+        assert!(footprint.keeps(64 * MIB, 0) && !footprint.keeps(100 * MIB, 0));
+        footprint.note_growth(100 * MIB, 5000);
+        footprint.note_growth(MIB, 1);
+        assert!(!footprint.keeps(100 * MIB, 6000));
+        footprint.note_growth(110 * MIB, 6001);
+        assert!(footprint.keeps(110 * MIB, 6002) && !footprint.keeps(300 * MIB, 6002));
+        footprint.forget_vast_blocks();
+        assert!(!footprint.keeps(110 * MIB, 9000));
     }
 }

@@ -65,7 +65,7 @@ impl Pool {
             if excess > 0 {
                 self.purge(thread, Purge::Beside { bytes: excess, claim: claimed.start });
             }
-            let outcome = self.commit(thread, claim, goal, request.size);
+            let outcome = self.commit(thread, claim, goal, request);
             if !is_frugal {
                 self.adapt_region_size(bytes, outcome.is_ok());
             }
@@ -89,7 +89,8 @@ impl Pool {
         let (growth, dirty) = (claimed.len, heap.dirty.bytes() - below);
         let needed = if let Goal::New { bytes, .. } = goal { bytes } else { growth };
         let excess = heap.footprint.excess(self.source.committed(), dirty, growth, needed);
-        let excess = excess.min(dirty.saturating_sub(self.idle_bytes_to_keep()));
+        heap.footprint.note_growth(needed, now_millis());
+        let excess = excess.min(dirty.saturating_sub(self.idle_bytes_to_keep(needed)));
         if excess > 0 {
             let largest = heap.dirty.largest();
             heap.footprint.note_given_back(largest);
@@ -140,7 +141,7 @@ impl Pool {
         thread: &Thread,
         claim: Claim,
         goal: Goal,
-        size: usize,
+        request: Request,
     ) -> Result<Option<Span>, Refusal> {
         let pages = claim.pages.pages(self.source.kernel());
         let (extent, committed) = (pages.extent(), self.source.committed());
@@ -150,7 +151,7 @@ impl Pool {
         } else if self.source.is_eager() {
             extent
         } else {
-            self.density.huge_part(extent, size, committed)
+            self.density.huge_part(extent, request, committed)
         };
         let outcome = thread.call_out(self, || self.source.commit(pages, huge));
         let mut span = Span { state: State::Retained, ..claim.pages.into_span() };

@@ -66,7 +66,7 @@ pub(crate) use block::{
     reallocate_cached, small_block_suits,
 };
 pub(crate) use cache_list::{Whose, divert_fast_paths, totals};
-pub(crate) use decay::{idle_floor, set_idle_floor};
+pub(crate) use decay::{hold_floor_for_all_sizes, idle_floor, set_idle_floor};
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
 pub(crate) use fork::{CREATION, leave_parents_segment, prepare_process};

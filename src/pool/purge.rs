@@ -5,7 +5,7 @@ use super::size_class::PAGE;
 use super::span::{Edges, Span, State};
 use super::{Pool, Thread, pagemap};
 use crate::os::Extent;
-use crate::sub_allocator::HUGE_PAGE;
+use crate::sub_allocator::{ALWAYS_MAPPED, HUGE_PAGE};
 use crate::types::{KIB, MIB};
 
 /// Smaller idle spans are not worth a system call and a broken huge page.
@@ -64,6 +64,9 @@ impl Purge {
             && let Some(span) = cursor.next(&heap.dirty)
         {
             if let Some(part) = self.part_of(&span, heap.granule, whole_regions) {
+                if matches!(self, Self::Idle { .. }) && span.len >= ALWAYS_MAPPED {
+                    heap.footprint.forget_vast_blocks();
+                }
                 taken.push(heap.withdraw(&span, part));
                 wanted = wanted.saturating_sub(part.len);
             }

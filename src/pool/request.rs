@@ -23,6 +23,8 @@ pub(crate) struct Request {
     pub(crate) effort: Effort,
     /// The block replaces one that has outgrown its place, so it is likely to grow again.
     pub(crate) is_growing: bool,
+    /// The caller will have the block zeroed, and so need not write all of it.
+    pub(crate) is_zeroed: bool,
     /// How many such blocks are wanted in all, if that is known; otherwise zero. A staging pool
     /// registers no more than they need.
     pub(crate) expected: u32,
@@ -31,12 +33,24 @@ pub(crate) struct Request {
 impl Request {
     #[inline]
     pub(crate) fn new(size: usize, align: usize) -> Self {
-        Self { size, align, effort: Effort::Reclaim, is_growing: false, expected: 0 }
+        Self {
+            size,
+            align,
+            effort: Effort::Reclaim,
+            is_growing: false,
+            is_zeroed: false,
+            expected: 0,
+        }
     }
 
     #[inline]
     pub(crate) fn with(self, effort: Effort) -> Self {
         Self { effort, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn zeroed(self) -> Self {
+        Self { is_zeroed: true, ..self }
     }
 
     #[inline]

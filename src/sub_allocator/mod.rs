@@ -14,6 +14,6 @@ mod visitors;
 pub(crate) use claim::{Claim, Crew, Paging};
 pub use handle::{OwnedRegion, SubAllocator};
 pub(crate) use placement::Target;
-pub(crate) use source::{HUGE_PAGE, Source, SourceSettings, bytes_of};
+pub(crate) use source::{ALWAYS_MAPPED, HUGE_PAGE, Source, SourceSettings, bytes_of};
 pub(crate) use stripes::Stripes;
 pub(crate) use visitors::{Visitor, Visitors};

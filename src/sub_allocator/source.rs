@@ -10,7 +10,7 @@ use crate::budget::{Bookings, Budget, Headroom, Share};
 use crate::config::PoolConfig;
 use crate::os::{
     Advice, Errno, Extent, Kernel, Mapping, NodeMask, Once, Pages, huge, metadata, nodes, process,
-    refusal_from, system_failure,
+    refusal_from, sys, system_failure,
 };
 use crate::types::{Amount, GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
 
@@ -19,6 +19,10 @@ use crate::types::{Amount, GIB, KIB, MIB, NodeId, Policy, Refusal, Region};
 pub(crate) const HUGE_PAGE: usize = 2 * MIB;
 /// Headroom is read again after each piece, because other processes take memory too.
 pub(super) const POPULATE_PIECE: usize = 8 * MIB;
+/// Small, because a program may yet lower `RLIMIT_AS` or call `mlockall`, which count all of it.
+const FIRST_RESERVATION: usize = 16 * MIB;
+/// glibc gives each block from this size on a mapping of its own, however it has adapted.
+pub(crate) const ALWAYS_MAPPED: usize = 32 * MIB;
 /// Keeps every sum of sizes and addresses far from overflow, and page counts within 32 bits.
 const LARGEST_REQUEST: usize = 4096 * GIB;
 
@@ -188,7 +192,8 @@ impl Source {
     }
 
     /// Address space for a pool that has `reserved` already: at least `least` bytes in whole huge
-    /// pages, and far more, on a multiple of `roomy_align`, where address space is plentiful.
+    /// pages. Where address space is plentiful it doubles, and a large reservation starts on a
+    /// multiple of `roomy_align`.
     pub(crate) fn reserve_ahead(
         &self,
         least: usize,
@@ -202,8 +207,9 @@ impl Source {
             Some(limit) => ((limit / 64).min(GIB).next_multiple_of(least), HUGE_PAGE),
             None => {
                 // Twice the request, so that the block can grow in place.
-                let roomy = (2 * least).max(reserved.clamp(GIB, 16 * GIB));
-                (roomy.next_multiple_of(roomy_align), roomy_align)
+                let roomy = (2 * least).max(reserved.clamp(FIRST_RESERVATION, 16 * GIB));
+                let align = if roomy < roomy_align { HUGE_PAGE } else { roomy_align };
+                (roomy.next_multiple_of(align), align)
             }
         };
         let least = least.next_multiple_of(HUGE_PAGE);
@@ -320,7 +326,7 @@ impl Source {
 
     /// Under `RLIMIT_DATA` or strict overcommit a discarded range still counts, so this maps over it.
     fn map_over(&self, pages: Pages<'_>) -> bool {
-        let is_reset = self.is_space_scarce.load(Relaxed)
+        let is_reset = self.is_space_scarce()
             && pages.extent().len >= MIB
             && self.is_worth_a_mapping(pages.extent())
             && pages.reset().is_ok();
@@ -329,6 +335,10 @@ impl Source {
             let _ = (self.placer.bind(pages.extent()), pages.advise(Advice::NoHugePages));
         }
         is_reset
+    }
+
+    pub(crate) fn is_space_scarce(&self) -> bool {
+        self.is_space_scarce.load(Relaxed)
     }
 
     /// Whether a hole may be given settings of its own. That splits a mapping, of which a process
@@ -342,13 +352,20 @@ impl Source {
         !self.is_eager() && !self.is_visited() && !self.placer.must_touch_from_node()
     }
 
-    /// Undoes an `mbind` that the program made on a block which it is now freeing. Otherwise the
-    /// block's next owner would get those pages, and that policy.
+    /// Undoes what the program set on a block that it is now freeing, as glibc's `munmap` would.
+    /// Otherwise the block's next owner would get that placement, or that guard page.
     #[inline]
-    pub(crate) fn restore_binding(&self, block: Extent) {
+    pub(crate) fn restore_settings(&self, block: Extent) {
         // Only blocks from `malloc` and its like: a pool's users have named the node themselves.
-        if block.len >= MIB && self.settings.has_other_nodes && !self.takes_visitors() {
-            self.placer.restore(block.shrunk_to(self.page_size));
+        if block.len < MIB || self.takes_visitors() {
+            return;
+        }
+        let pages = block.shrunk_to(self.page_size);
+        if block.len >= ALWAYS_MAPPED {
+            sys::restore_access(pages);
+        }
+        if self.settings.has_other_nodes {
+            self.placer.restore(pages);
         }
     }
 

@@ -25,7 +25,7 @@ fn ranks_of(work: impl FnOnce()) -> [BTreeSet<Rank>; 2] {
 
 #[test]
 fn the_fork_handlers_hold_every_lock_that_a_call_takes() {
-    let [taken, missed] = ranks_of(|| {
+    let [mut taken, missed] = ranks_of(|| {
         let mut rig = Rig::new(machine(4 * KIB, &[0, 1]), config().limit(4 * MIB));
         rig.add_audited_visitor();
         rig.state.on_pressure(|_| {});
@@ -43,10 +43,12 @@ fn the_fork_handlers_hold_every_lock_that_a_call_takes() {
     });
     // An invented machine has bookings of its own, which the real one's stand for here.
     assert_eq!(missed, BTreeSet::from([Rank::Bookings]));
-    let [_, missed] = ranks_of(|| {
+    let [unvisited, missed] = ranks_of(|| {
         let state = crate::ProcessState::new().unwrap();
         drop(Stamped::new(state.local_pool().unwrap(), MIB));
+        state.trim();
     });
+    taken.extend(unvisited);
     assert_eq!(missed, BTreeSet::new());
     assert_eq!(taken.len(), Rank::Leaf as usize + 1, "the work misses a rank: {taken:?}");
 }

@@ -155,3 +155,11 @@ fn the_library_needs_only_libc_and_exports_only_its_interface() {
         numapool_last_refusal";
     assert_eq!(plain, expected.split_whitespace().collect());
 }
+
+#[test]
+fn a_plugins_constructor_may_wait_for_a_thread_that_calls_new() {
+    let scratch = Scratch::new();
+    let plugin = scratch.compile("sorting_plugin.cpp", "plugin.so", &["-shared"]);
+    let program = scratch.compile("late_load.c", "late_load", &[]);
+    succeed(scratch.preloaded(program).arg("a_plugin_loads").env("PLUGIN", plugin));
+}

@@ -37,12 +37,17 @@ under! {
     realloc_moves_what_is_barely_written: 32,
     one_page_of_each_block_is_written: 48,
     a_sparse_table_follows_dense_blocks: 48,
+    a_zeroed_table_follows_a_dense_block: 160,
+    a_vast_block_makes_way_for_a_mapping: 230,
+    a_vast_block_makes_way_for_a_sparse_one: 230,
+    scratch_buffers_keep_growing_without_trimming: 180,
+    address_space_is_limited_later: 64,
     address_space_is_limited: 154,
     the_limit_on_address_space_is_vast: 16,
     thousands_of_threads_end: 48,
     threads_free_in_their_last_destructor_round: 16,
     a_trim_leaves_holes: 8,
-    a_heap_that_is_to_be_kept: 1,
+    a_heap_that_is_to_be_kept: 4,
 }
 
 #[test]

@@ -31,6 +31,8 @@ extern "C" fn on_load() {
         sys::obey_syscalls_variable();
         // A plugin that is loaded with `RTLD_DEEPBIND` registers its handlers without passing us.
         at_fork::install();
+        // Later, that could wait for the loader's lock, whose holder may be waiting for the caller.
+        super::operators::are_throwing_forms_ours();
         // The log needs a thread, which libc cannot start any earlier.
         trace::start_from_environment();
     });
@@ -109,7 +111,8 @@ pub(super) unsafe fn release(block: *mut c_void) {
 fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
     #[inline(never)]
     extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
-        obtain(|| Some(global::allocate(SETTINGS, Request::new(bytes, MIN_ALIGN))?.zeroed(bytes)))
+        let request = Request::new(bytes, MIN_ALIGN).zeroed();
+        obtain(|| Some(global::allocate(SETTINGS, request)?.zeroed(bytes)))
     }
     let Some(bytes) = count.checked_mul(size) else { return fail(Errno::ENOMEM) };
     match pool::allocate_default_cached(bytes, MIN_ALIGN) {

@@ -47,8 +47,10 @@ pub(super) fn trim() -> c_int {
 
 /// Most of glibc's parameters have no counterpart here. Success, because some programs insist on it.
 pub(super) fn set_option(parameter: c_int, value: c_int) -> c_int {
-    if parameter == libc::M_TRIM_THRESHOLD {
-        pool::set_idle_floor(value.try_into().unwrap_or(usize::MAX));
+    match parameter {
+        libc::M_TRIM_THRESHOLD => pool::set_idle_floor(value.try_into().unwrap_or(usize::MAX)),
+        libc::M_MMAP_MAX => pool::hold_floor_for_all_sizes(value == 0),
+        _ => {}
     }
     1
 }

@@ -124,7 +124,7 @@ nothrow_new! {
 }
 
 #[inline(always)]
-fn are_throwing_forms_ours() -> bool {
+pub(super) fn are_throwing_forms_ours() -> bool {
     const UNKNOWN: u8 = 2;
     /// Relaxed: every thread would find the same.
     static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);

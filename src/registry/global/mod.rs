@@ -110,6 +110,9 @@ fn read_settings(asked: &Settings, with_memory: &NodeMask) -> Settings {
     let mut settings = asked.clone();
     settings.read_environment();
     crate::config::trim_threshold().into_iter().for_each(pool::set_idle_floor);
+    if process::is_variable_one_of("MALLOC_MMAP_MAX_", &["0"]) {
+        pool::hold_floor_for_all_sizes(true);
+    }
     for mut range in settings.node_limits.ranges() {
         let first = *range.start();
         if !range.any(|node| with_memory.contains(node)) {

@@ -73,7 +73,7 @@ fn entry_among_nodes(
     }
     // Strict memory is committed before it is handed out, so nothing of it can wait for a touch.
     // Nor does a program that has asked to keep its heap want pages afresh each time.
-    if size >= VERY_LARGE.max(pool::idle_floor())
+    if size >= VERY_LARGE.max(pool::idle_floor(size))
         && route.has_a_choice
         && !machine.is_strict
         && confinement(thread) == Confinement::Roams

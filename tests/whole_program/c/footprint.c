@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <pthread.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #define PAGE (4 * KIB)
@@ -72,6 +73,47 @@ static void a_sparse_table_follows_dense_blocks(void) {
     char *table = malloc(1024 * MIB);
     for (size_t at = 0; at < 1024 * MIB; at += MIB) written(table, at, at + 1);
     report("VmHWM:");
+}
+
+static void a_zeroed_table_follows_a_dense_block(void) {
+    take(128 * MIB);
+    char *table = calloc(256, MIB);
+    for (size_t at = 0; at < 256 * MIB; at += MIB) written(table, at, at + 1);
+    report("VmHWM:");
+}
+
+static char *mapped(size_t size) {
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+static void a_vast_block_makes_way_for_a_mapping(void) {
+    free(take(200 * MIB));
+    written(mapped(200 * MIB), 0, 200 * MIB);
+    report("VmHWM:");
+}
+
+static void a_vast_block_makes_way_for_a_sparse_one(void) {
+    free(take(200 * MIB));
+    written(calloc(200, MIB), 0, 1);
+    take(200 * MIB);
+    report("VmHWM:");
+}
+
+static void scratch_buffers_keep_growing_without_trimming(void) {
+    CHECK(mallopt(M_TRIM_THRESHOLD, -1));
+    scratch_buffers_keep_growing();
+}
+
+static void address_space_is_limited_later(void) {
+    free(take(1));
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit){512 * MIB, 512 * MIB}) == 0);
+    void *block = malloc(300 * MIB);
+    CHECK(block);
+    free(block);
+    CHECK(munmap(mapped(300 * MIB), 300 * MIB) == 0);
+    report("VmSize:");
 }
 
 /* Prints what is not granted, so that less is better here too. */
@@ -166,7 +208,7 @@ static void a_trim_leaves_holes(void) {
     report_advised(1);
 }
 
-/* Prints page faults. */
+/* Prints page faults: 24 or more if the heap went back, and a few for the allocator's records. */
 static void a_heap_that_is_to_be_kept(void) {
     struct rusage before, after;
     CHECK(mallopt(M_TRIM_THRESHOLD, -1) && mallopt(M_MMAP_MAX, 0));
@@ -191,6 +233,11 @@ int main(int argc, char **argv) {
     CASE(realloc_moves_what_is_barely_written)
     CASE(one_page_of_each_block_is_written)
     CASE(a_sparse_table_follows_dense_blocks)
+    CASE(a_zeroed_table_follows_a_dense_block)
+    CASE(a_vast_block_makes_way_for_a_mapping)
+    CASE(a_vast_block_makes_way_for_a_sparse_one)
+    CASE(scratch_buffers_keep_growing_without_trimming)
+    CASE(address_space_is_limited_later)
     CASE(address_space_is_limited)
     CASE(take_all_address_space)
     CASE(the_limit_on_address_space_is_vast)

@@ -2,6 +2,7 @@
 #include "check.h"
 #include <dirent.h>
 #include <link.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 static const size_t SIZES[] = {1, 100, 5000, 100 * KIB, 3 * MIB, 70 * MIB};
@@ -70,6 +71,19 @@ static void call_each_allocator(void) {
     }
 }
 
+static void a_huge_blocks_page_settings_end_with_it(void) {
+    int status;
+    for (int round = 0; round < 3; round++) {
+        char *block = memset(aligned_alloc(64 * KIB, 40 * MIB), 7, 40 * MIB);
+        if (fork() == 0) _exit(!is_filled(block, 7, 40 * MIB));
+        CHECK(wait(&status) > 0 && status == 0);
+        CHECK(madvise(block, 20 * MIB, MADV_DONTFORK) == 0);
+        CHECK(madvise(block + 20 * MIB, 20 * MIB, MADV_WIPEONFORK) == 0);
+        CHECK(mprotect(block, 64 * KIB, PROT_NONE) == 0);
+        free(block);
+    }
+}
+
 static void print_malloc_info(void) {
     for (int count = 0; count < 200; count++) CHECK(malloc(50 * KIB));
     CHECK(malloc_info(1, stdout) == EINVAL && malloc_info(0, stdout) == 0);
@@ -98,6 +112,7 @@ int main(int argc, char **argv) {
     CASE(an_opened_librarys_free_takes_the_programs_blocks)
     CASE(free_twice_beside_a_plugin)
     CASE(call_each_allocator)
+    CASE(a_huge_blocks_page_settings_end_with_it)
     CASE(print_malloc_info)
     CASE(print_descriptors)
     return 2;

@@ -33,7 +33,10 @@ static void new_throws_in_a_plugin_with_its_own_runtime(void) {
     ((void (*)(void))dlsym(plugin, "failure_runs_the_handler_and_throws"))();
 }
 
+static void a_plugin_loads(void) { CHECK(dlopen(getenv("PLUGIN"), RTLD_NOW)); }
+
 int main(int argc, char **argv) {
+    CASE(a_plugin_loads)
     CASE(the_library_can_be_opened_and_closed)
     CASE(new_throws_in_a_plugin_with_its_own_runtime)
     return 2;

@@ -27,6 +27,13 @@ fn an_opened_librarys_free_takes_the_programs_blocks() {
 }
 
 #[test]
+fn a_huge_blocks_page_settings_end_with_it() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("host_heap.c", "heap", &[]);
+    succeed_on_both(&scratch, program, |it| it.arg("a_huge_blocks_page_settings_end_with_it"));
+}
+
+#[test]
 fn our_own_double_frees_still_abort() {
     let scratch = Scratch::new();
     let plugin = scratch.compile("host_library.c", "plugin.so", &["-shared"]);
