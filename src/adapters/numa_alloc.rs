@@ -139,6 +139,14 @@ impl NumaAlloc {
         self
     }
 
+    /// Whether to start a thread that gives idle memory back, as for
+    /// [`PoolConfig::background`](crate::PoolConfig::background). `NUMAPOOL_BACKGROUND`.
+    #[must_use]
+    pub const fn background(mut self, background: bool) -> Self {
+        self.settings.pool.background = background;
+        self
+    }
+
     /// Changes a node's limit while the program runs, as
     /// [`ProcessState::set_limit`](crate::ProcessState::set_limit) does.
     pub fn set_limit(node: impl Into<NodeId>, limit: Option<Amount>) -> Result<(), Error> {
@@ -231,7 +239,8 @@ fn or_null(block: Option<Block>) -> *mut u8 {
 #[cold]
 #[inline(never)]
 fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
-    or_null(global::allocate(settings, Request::new(size, align)))
+    let spilled = pool::allocate_spilled(size, align);
+    or_null(spilled.or_else(|| global::allocate(settings, Request::new(size, align))))
 }
 
 /// # Safety

@@ -1,7 +1,10 @@
 //! Threads that check for room at the same time must not all be promised the same bytes.
 
+use std::sync::{Barrier, mpsc};
+
 use super::Bookings;
 use super::headroom::Headroom;
+use crate::os::Errno;
 use crate::testing::fake_kernel::FakeKernel;
 use crate::types::{Cause, GIB, MIB, NodeId};
 
@@ -103,4 +106,53 @@ fn with_room_to_spare_only_limits_and_use_are_read() {
     assert_eq!(refusal(&node, MIB), None);
     // The cgroup's name, its two limits and its use, the top's limit, and the node's meminfo.
     assert_eq!(kernel.calls().len() - before, 6);
+}
+
+#[test]
+fn one_nodes_check_does_not_wait_for_anothers_files() {
+    let bookings = Box::leak(Box::new(Bookings::new()));
+    let [slow, quick] = [0, 1].map(|node| {
+        let kernel = FakeKernel::new(4096);
+        kernel.set_nodes(&[(0, "0", GIB), (1, "1", GIB)]);
+        (kernel, Headroom::new(kernel, bookings, NodeId::new(node), 0).unwrap())
+    });
+    let ((is_reading, reading), (let_go, go_on)) = (mpsc::channel(), mpsc::channel::<()>());
+    slow.0.set_fault(move |_| {
+        let _ = (is_reading.send(()), go_on.recv());
+        None
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(refusal(&slow.1, 600 * MIB), None));
+        reading.recv().unwrap();
+        assert_eq!(refusal(&quick.1, 600 * MIB), None);
+        drop(let_go);
+    });
+}
+
+#[test]
+fn racing_threads_get_exactly_the_room_there_is() {
+    let [node, _] = two_nodes(FakeKernel::new(4096));
+    let step = Barrier::new(8);
+    for _ in 0..50 {
+        let book = || {
+            let mut booking = node.booking();
+            step.wait();
+            let is_granted = booking.renew(300 * MIB, 0).is_ok();
+            step.wait();
+            is_granted
+        };
+        let granted = std::thread::scope(|scope| {
+            [(); 8].map(|()| scope.spawn(book)).map(|it| it.join().unwrap())
+        });
+        assert_eq!(granted.iter().filter(|&&it| it).count(), 3);
+    }
+}
+
+#[test]
+fn without_a_free_descriptor_a_part_of_the_last_room_can_be_had() {
+    let kernel = FakeKernel::new(4096);
+    let [node, _] = two_nodes(kernel);
+    assert_eq!(refusal(&node, MIB), None);
+    kernel.refuse(Errno::EMFILE, |_| true);
+    assert_eq!([(); 3].map(|()| refusal(&node, 100 * MIB)), [None, None, Some(Cause::System)]);
 }

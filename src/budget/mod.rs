@@ -3,6 +3,7 @@
 //! A [`Budget`] holds a pool to its limit, and has the queue of waiting requests and the pressure
 //! callbacks. [`Headroom`] asks the kernel whether the node and the cgroups really have room.
 
+mod bookings;
 mod headroom;
 #[cfg(test)]
 mod headroom_tests;
@@ -21,7 +22,8 @@ mod sync {
     pub(super) use crate::os::LeafLock;
 }
 
-pub(crate) use headroom::{Booking, Bookings, Headroom, PROCESS_BOOKINGS};
+pub(crate) use bookings::{Booking, Bookings, PROCESS_BOOKINGS};
+pub(crate) use headroom::Headroom;
 pub(crate) use pressure::{Callbacks, Watch};
 pub(crate) use tree::{Budget, Share};
 pub(crate) use wait::{Queues, Turn, Wait};

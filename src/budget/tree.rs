@@ -220,6 +220,12 @@ impl Budget {
         self.root().exhausted_until.store(process::coarse_millis() + EXHAUSTED_MILLIS, Relaxed);
     }
 
+    /// Whether the node has refused to grow, and no memory has gone back since.
+    #[inline(always)]
+    pub(crate) fn was_exhausted(&self) -> bool {
+        self.root().exhausted_until.load(Relaxed) != 0
+    }
+
     /// A guess, which spares a request that can go elsewhere the cost of finding out again.
     #[inline]
     pub(crate) fn seems_exhausted(&self, bytes: impl FnOnce() -> usize) -> bool {

@@ -9,5 +9,7 @@ mod when_full;
 pub(crate) use limits::NodeLimits;
 pub use pool::PoolConfig;
 pub(crate) use pool::{Watermarks, least_limit, validate_limit};
+#[cfg(numapool_preload)]
+pub(crate) use variables::is_background_on;
 pub(crate) use variables::{Settings, check_variable, is_stat_on, trim_threshold, with_log_path};
 pub use when_full::WhenFull;

@@ -26,6 +26,7 @@ pub struct PoolConfig {
     pub(crate) watermarks: Watermarks,
     pub(crate) huge_pages: bool,
     pub(crate) idle_delay: Duration,
+    pub(crate) background: bool,
 }
 
 impl Default for PoolConfig {
@@ -44,6 +45,7 @@ impl PoolConfig {
         watermarks: Watermarks { low: Amount::Share(0.75), high: Amount::Share(0.9) },
         huge_pages: true,
         idle_delay: Duration::from_secs(1),
+        background: false,
     };
 
     /// The strict policy, no limit, and a wait of one second when the node is full.
@@ -96,6 +98,13 @@ impl PoolConfig {
     /// default. With `Duration::MAX` it stays until a trim, or until another request needs it.
     pub fn release_idle_after(self, delay: Duration) -> Self {
         Self { idle_delay: delay, ..self }
+    }
+
+    /// Whether to start a thread that gives idle memory back. Off by default: the program's own calls
+    /// then do that, so a process that stops allocating keeps what it has. A process has at most one
+    /// such thread, which serves all its pools.
+    pub fn background(self, background: bool) -> Self {
+        Self { background, ..self }
     }
 
     pub(crate) fn validate(&self) -> Result<(), Error> {

@@ -66,6 +66,11 @@ const VARIABLES: &[Variable] = &[
         },
     },
     Variable {
+        name: "BACKGROUND",
+        expected: "on or off",
+        apply: |settings, value| switch(value).map(|on| settings.pool.background = on),
+    },
+    Variable {
         name: "LOG",
         expected: "a path, or off",
         apply: |_, value| (switch(value) != Some(true)).then_some(()),
@@ -196,11 +201,21 @@ pub(crate) fn trim_threshold() -> Option<usize> {
     bytes
 }
 
+fn switch_of(name: &str) -> Option<bool> {
+    let mut is_on = None;
+    with_value(name, &mut |value| is_on = tidied(value).and_then(switch));
+    is_on
+}
+
 /// Whether other processes may read this one's figures.
 pub(crate) fn is_stat_on() -> bool {
-    let mut is_on = true;
-    with_value("STAT", &mut |value| is_on = tidied(value).and_then(switch).unwrap_or(true));
-    is_on
+    switch_of("STAT").unwrap_or(true)
+}
+
+/// For the preload, which must know before it has a heap.
+#[cfg(numapool_preload)]
+pub(crate) fn is_background_on() -> bool {
+    switch_of("BACKGROUND").unwrap_or(false)
 }
 
 /// Passes on the path of the memory log, if one is asked for. A word such as `off` is no path.

@@ -196,6 +196,15 @@ impl<T> Lock<T> {
         Guard::new(&self.word, &self.value)
     }
 
+    /// For work that can as well be done later.
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.word.try_acquire().then(|| {
+            #[cfg(test)]
+            audit::enter(&self.word);
+            Guard { word: &self.word, value: &self.value, unlocks: true, shares_like: PhantomData }
+        })
+    }
+
     pub(crate) fn word(&self) -> &Word {
         &self.word
     }

@@ -165,6 +165,16 @@ pub(crate) fn gettid() -> Result<u32, Errno> {
     unsafe { syscall!(libc::SYS_gettid) }.map(|id| id as u32)
 }
 
+/// Minor ones, since it started; zero if the kernel will not say.
+pub(crate) fn page_faults_of_thread() -> u64 {
+    // SAFETY: zeros are a valid record, and the kernel writes only that.
+    unsafe {
+        let mut usage: libc::rusage = mem::zeroed();
+        let _ = syscall!(libc::SYS_getrusage, libc::RUSAGE_THREAD, &raw mut usage);
+        usage.ru_minflt as u64
+    }
+}
+
 pub(super) fn membarrier(command: c_int) -> Result<(), Errno> {
     // SAFETY: takes no pointers.
     unsafe { syscall!(libc::SYS_membarrier, command) }.map(drop)

@@ -8,7 +8,9 @@ use super::page_heap::Goal;
 use super::pagemap::{Tag, record};
 use super::size_class::{PAGE, span_bytes};
 use super::thread_cache::{Entered, ThreadCache};
-use super::{Block, Class, Effort, LiveBlock, Pool, Request, Thread, fork, misuse, now_millis};
+use super::{
+    Block, Class, Effort, LiveBlock, Pool, Purge, Request, Role, Thread, fork, misuse, now_millis,
+};
 use crate::os::Extent;
 use crate::sub_allocator::ALWAYS_MAPPED;
 use crate::types::{Cause, Refusal};
@@ -88,12 +90,11 @@ impl Pool {
             return (source(0, &mut one) == 1).then_some(one[0]);
         };
         let shard = cache.shard();
-        let bins = cache.bins();
-        if bins.of(class).len() == 0 {
-            let mut bin = bins.resize(class, doubled);
+        if cache.bins().of(class).len() == 0 {
+            let mut bin = cache.widen(self, class, doubled);
             bin.refill(bin.capacity() / 2, |slots| source(shard, slots));
         }
-        bins.of(class).pop()
+        cache.bins().of(class).pop()
     }
 
     /// Other shards' slabs come after idle memory and before new memory.
@@ -139,15 +140,24 @@ impl Pool {
                 bins.medium_bytes -= size;
                 return Ok(Block { address, size, nonzero: size });
             }
-            bins.resize(class, |capacity| capacity + 1);
+            cache.widen(self, class, |capacity| capacity + 1);
         }
         let goal = Goal::New { bytes: size, align: request.align.max(PAGE) };
         // With visitors, regions are released only whole, so room left for growth would be wasted.
         let wants_room = request.is_growing
+            && self.role != Role::FirstTouch
             && request.align <= PAGE
             && request.effort >= Effort::Dirty
             && !self.source.is_visited();
         let roomy = wants_room.then(|| self.heap.lock().take_with_room(size)).flatten();
+        let roomy = roomy.or_else(|| {
+            let wants_runway = request.is_growing
+                && request.is_creeping
+                && request.align <= PAGE
+                && !self.source.is_visited()
+                && !self.source.is_space_scarce();
+            wants_runway.then(|| self.obtain(thread, Goal::Runway { bytes: size }, request).ok())?
+        });
         let span = roomy.map_or_else(|| self.obtain(thread, goal, request), Ok)?;
         Tag::new(self.key, Class::medium(size)).put_on(span.start);
         Ok(Block { address: span.start, size, nonzero: span.nonzero })
@@ -159,12 +169,12 @@ impl Pool {
             self.return_to_slabs(class, &[address]);
             return true;
         };
-        let bins = cache.bins();
-        if bins.of(class).push(address) || bins.resize(class, doubled).push(address) {
+        if cache.bins().of(class).push(address) || cache.widen(self, class, doubled).push(address) {
             return false;
         }
-        let mut bin = bins.of(class);
-        bin.spill(bin.capacity() / 2, |blocks| self.return_to_slabs(class, blocks));
+        let shard = cache.shard();
+        let mut bin = cache.bins().of(class);
+        bin.spill(bin.capacity() / 2, |blocks| self.return_batch(shard, class, blocks));
         bin.push(address);
         true
     }
@@ -198,11 +208,16 @@ impl Pool {
         debug_assert!(std::ptr::eq(self, block.pool));
         let wants_cache = block.may_be_cached && block.class.is_some();
         self.source.restore_settings(Extent { start: block.address, len: block.size });
+        let is_stale = self.role == Role::FirstTouch && !self.keeps_as_scratch(thread, &block);
+        thread.spill.end_if_from(self);
         let cache = if wants_cache { thread.enter_cache(self) } else { None };
         let reached_node = match block.class {
             Some(class) if class.is_small() => self.free_small(cache, class, block.address),
             _ => self.free_span(cache, &block),
         };
+        if is_stale {
+            self.purge(thread, Purge::Everything);
+        }
         if block.size >= ALWAYS_MAPPED {
             self.release_vast_block(thread, block.size);
         }
@@ -225,6 +240,9 @@ impl Pool {
         if bytes < block.size {
             self.source.restore_settings(Extent::between(start + bytes, start + block.size));
             self.heap.lock().give_back(start, bytes, now_millis());
+            if self.role == Role::FirstTouch {
+                self.purge(thread, Purge::Everything);
+            }
             self.release_unwanted(thread);
         } else if bytes > block.size
             && (thread.is_calling_out(self)

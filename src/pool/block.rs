@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::pagemap::{self, Tag, record};
 use super::size_class::{MIN_ALIGN, PAGE};
 use super::span::Span;
+use super::thread_cache::ThreadCache;
 use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, zeroing};
 use crate::types::{KIB, MIB};
 
@@ -209,7 +210,7 @@ pub(crate) unsafe fn free_cached(key: Key, address: usize) -> Option<usize> {
     }
 }
 
-/// As [`free_cached`], for the thread's default pool. Declines a null pointer.
+/// As [`free_cached`], for any pool, and fastest for the thread's default. Declines a null pointer.
 ///
 /// # Safety
 ///
@@ -217,14 +218,17 @@ pub(crate) unsafe fn free_cached(key: Key, address: usize) -> Option<usize> {
 #[inline(always)]
 pub(crate) unsafe fn free_default_cached(address: usize) -> bool {
     let Some(tag) = Tag::of_block(address) else { return false };
+    let thread = Thread::current();
     // SAFETY: the cache is this thread's and not entered. No tag matches the key of a cache that
     // is shut, and one that matches gives the class.
-    unsafe {
-        Thread::current()
-            .default_cache()
-            .enter_with(|key| tag.small_class_in(key))
-            .is_some_and(|(mut cache, class)| cache.put(class, address))
-    }
+    let put = |cache: &'static ThreadCache| unsafe {
+        let (mut cache, class) = cache.enter_with(|key| tag.small_class_in(key))?;
+        Some(cache.put(class, address))
+    };
+    put(thread.default_cache()).unwrap_or_else(|| {
+        std::hint::cold_path();
+        put(thread.slot(tag.as_key())).unwrap_or(false)
+    })
 }
 
 /// The granted size of the live block at `address`, if it is small.

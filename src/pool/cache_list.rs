@@ -1,13 +1,14 @@
-//! All of a pool's thread caches: making and parking them, adding up their thread stats, and taking
-//! back what they hold. Relaxed throughout: the lock on the list orders it.
+//! All of a pool's thread caches: making and parking them, adding up their thread stats, and
+//! borrowing them. Relaxed throughout: the lock on the list orders it.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bins::Bins;
-use super::central::SHARDS;
-use super::thread_cache::ThreadCache;
+use super::central::MOST_SHARDS;
+use super::reclaim::Review;
+use super::thread_cache::{ThreadCache, halved};
 use super::{Key, POOL_LIST, Pool, Thread, all_pools};
 use crate::os::{Lock, MAX_NODES, Rank, is_forking, metadata, process};
 use crate::stats::{Counters, Totals};
@@ -21,22 +22,39 @@ const PARKED_WHOLE: u32 = 32;
 
 pub(super) struct CacheList {
     first: Option<&'static ThreadCache>,
-    caches_in_shard: [u32; SHARDS],
+    caches_in_shard: [u32; MOST_SHARDS],
+    pub(super) review: Review,
 }
 
 impl CacheList {
-    pub(super) const EMPTY: Self = Self { first: None, caches_in_shard: [0; SHARDS] };
+    pub(super) const EMPTY: Self =
+        Self { first: None, caches_in_shard: [0; _], review: Review::NEW };
 
-    /// Reads each link ahead, so the cache just returned may be removed.
+    /// Reads each link ahead, so the cache just returned may be removed or moved.
     pub(super) fn iter(&self) -> impl Iterator<Item = &'static ThreadCache> + use<> {
         std::iter::successors(self.first, |cache| cache.next_of_pool.get())
     }
 
     /// Joins the shard with the fewest threads, so a new thread reuses the slabs of one that ended.
-    fn push(&mut self, cache: &'static ThreadCache) {
-        let shard = (0..SHARDS).min_by_key(|&shard| self.caches_in_shard[shard]).unwrap_or(0);
+    fn push(&mut self, cache: &'static ThreadCache, shards: usize) {
+        let shard = (0..shards).min_by_key(|&shard| self.caches_in_shard[shard]).unwrap_or(0);
         self.caches_in_shard[shard] += 1;
         cache.shard.store(shard, Relaxed);
+        self.link_first(cache);
+    }
+
+    fn remove(&mut self, cache: &ThreadCache) {
+        self.caches_in_shard[cache.shard()] -= 1;
+        self.review.see(cache, Totals::default());
+        self.unlink(cache);
+    }
+
+    pub(super) fn move_to_front(&mut self, cache: &'static ThreadCache) {
+        self.unlink(cache);
+        self.link_first(cache);
+    }
+
+    fn link_first(&mut self, cache: &'static ThreadCache) {
         cache.previous_of_pool.set(None);
         cache.next_of_pool.set(self.first);
         if let Some(second) = self.first.replace(cache) {
@@ -44,9 +62,11 @@ impl CacheList {
         }
     }
 
-    fn remove(&mut self, cache: &ThreadCache) {
-        self.caches_in_shard[cache.shard()] -= 1;
+    fn unlink(&mut self, cache: &ThreadCache) {
         let (previous, next) = (cache.previous_of_pool.get(), cache.next_of_pool.get());
+        if self.review.upcoming.is_some_and(|upcoming| std::ptr::eq(upcoming, cache)) {
+            self.review.upcoming = next;
+        }
         match previous {
             Some(previous) => previous.next_of_pool.set(next),
             None => self.first = next,
@@ -54,26 +74,6 @@ impl CacheList {
         if let Some(next) = next {
             next.previous_of_pool.set(previous);
         }
-    }
-}
-
-/// Whose caches to empty.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Whose {
-    Everyone,
-    /// Threads that have made no call since the last time this was asked.
-    IdleThreads,
-}
-
-impl Whose {
-    fn includes(self, cache: &ThreadCache) -> bool {
-        if self == Self::Everyone {
-            return true;
-        }
-        let totals = cache.stats.totals();
-        let calls = totals.allocations.wrapping_add(totals.frees);
-        let is_idle = cache.calls_when_seen.swap(calls, Relaxed) == calls;
-        is_idle && cache.calls_when_emptied.swap(calls, Relaxed) != calls
     }
 }
 
@@ -171,10 +171,10 @@ impl Pool {
         cache.pool.set(Some(self));
         cache.note_owner();
         cache.stats.set_away(is_away);
-        cache.calls_when_seen.store(0, Relaxed);
-        cache.calls_when_emptied.store(0, Relaxed);
+        // It keeps the capacities that its last thread earned.
+        cache.note_stocked(self);
         self.open_to_owner(cache);
-        caches.push(cache);
+        caches.push(cache, self.shards.len());
         self.threads.fetch_add(1, Relaxed);
         self.review_medium_budget();
         Some(cache)
@@ -211,7 +211,7 @@ impl Pool {
     ) -> bool {
         // SAFETY: the caller has the list's lock, and the owner is out for good.
         unsafe {
-            let held_any = cache.empty_into(self);
+            let held_any = cache.empty_into(self, halved);
             self.unlist(caches, cache);
             self.park(cache);
             held_any
@@ -222,33 +222,43 @@ impl Pool {
         cache.lock.shut(Key::NONE.0);
         cache.pool.set(None);
         cache.stats.retire(self.counters());
+        cache.note_bare(self);
         caches.remove(cache);
         self.threads.fetch_sub(1, Relaxed);
         self.review_medium_budget();
     }
 
-    /// Takes cached blocks back to the node, and returns whether there were any. Where the kernel
-    /// offers no barrier, only the calling thread's cache can be reached.
-    pub(crate) fn empty_caches(&self, thread: &Thread, whose: Whose) -> bool {
+    /// Empties the first `count` of this pool's `caches`, and returns whether they held anything. Where
+    /// the kernel offers no barrier, only the calling thread's can be reached.
+    ///
+    /// A signal handler can hold an owner inside its cache for any time, so after `naps` in all, such
+    /// caches are left as they are.
+    pub(super) fn empty_first(
+        &self,
+        caches: &CacheList,
+        count: usize,
+        thread: &Thread,
+        mut naps: u32,
+    ) -> bool {
         let own = thread.existing_cache_of(self);
-        let caches = self.caches.lock();
-        let is_closing = self.is_closed();
-        let (mut held_any, mut any_borrowed) = (false, false);
-        for cache in caches.iter().filter(|cache| whose.includes(cache)) {
-            cache.lock.shut(Key::NONE.0);
-            cache.is_borrowed.store(true, Relaxed);
-            any_borrowed |= own.is_none_or(|own| !std::ptr::eq(own, cache));
-        }
+        let is_own = |cache: &ThreadCache| own.is_some_and(|own| std::ptr::eq(own, cache));
+        let (chosen, is_closing) = (|| caches.iter().take(count), self.is_closed());
+        chosen().for_each(|cache| cache.lock.shut(Key::NONE.0));
         // During a fork, threads inside their caches may be waiting for locks that this one holds.
-        let has_barrier = any_borrowed && !is_forking() && process::barrier_on_all_threads();
-        for cache in caches.iter().filter(|cache| cache.is_borrowed.swap(false, Relaxed)) {
-            if has_barrier || own.is_some_and(|own| std::ptr::eq(own, cache)) {
-                while !cache.lock.is_vacant() {
-                    process::nap(Duration::from_micros(20));
-                }
-                // SAFETY: the lock is held, and the cache is either this thread's, or shut before
-                // the barrier and vacant after it.
-                held_any |= unsafe { cache.empty_into(self) };
+        let has_barrier =
+            !chosen().all(is_own) && !is_forking() && process::barrier_on_all_threads();
+        let mut held_any = false;
+        for cache in chosen() {
+            let mut is_vacant = (has_barrier || is_own(cache)) && cache.lock.is_vacant();
+            while has_barrier && !is_vacant && naps > 0 {
+                process::nap(Duration::from_micros(50));
+                (is_vacant, naps) = (cache.lock.is_vacant(), naps - 1);
+            }
+            if is_vacant {
+                // SAFETY: the list is reached only under its lock, and the cache is either this
+                // thread's, or shut before the barrier and vacant after it.
+                held_any |= unsafe { cache.empty_into(self, |_| 0) };
+                cache.note_bare(self);
             }
             if !is_closing {
                 self.open_to_owner(cache);
@@ -256,25 +266,31 @@ impl Pool {
         }
         held_any
     }
-
-    /// What this pool's threads have counted and not yet retired, and how many they are. With
-    /// `retired`, which is read under the same lock, no exiting thread is missed or counted twice.
-    fn thread_totals(&self, retired: Option<&Counters>) -> (Totals, usize) {
-        let caches = self.caches.lock();
-        let stats = caches.iter().map(|cache| cache.stats.totals());
-        (stats.fold(retired.map(Totals::retired).unwrap_or_default(), Totals::plus), self.threads())
-    }
 }
 
 /// Everything that has been counted on `counters`, and the number of threads still counting.
 pub(crate) fn totals(counters: &Counters) -> (Totals, usize) {
-    let mut pools =
+    add_up(counters, |caches| {
+        let stats = caches.iter().map(|cache| &cache.stats);
+        let stats = stats.inspect(|stats| stats.report_spills(counters));
+        stats.map(|stats| stats.totals()).fold(Totals::default(), Totals::plus)
+    })
+}
+
+/// As [`totals`], with what `of_threads` makes of each pool's caches.
+pub(super) fn add_up(
+    counters: &Counters,
+    of_threads: impl Fn(&CacheList) -> Totals,
+) -> (Totals, usize) {
+    let pools =
         all_pools().filter(|pool| pool.uses_caches() && std::ptr::eq(pool.counters(), counters));
-    // What has retired is read first, so that a thread of a later pool which exits meanwhile is
-    // missed and not counted twice.
-    let first =
-        pools.next().map_or((Totals::retired(counters), 0), |it| it.thread_totals(Some(counters)));
-    pools
-        .map(|pool| pool.thread_totals(None))
-        .fold(first, |sum, it| (sum.0.plus(it.0), sum.1 + it.1))
+    // What has retired is read under the first pool's lock, so that no thread which exits meanwhile is
+    // counted twice, and only one of a later pool can be missed.
+    let (mut sum, mut threads) = (None, 0);
+    for pool in pools {
+        let caches = pool.caches.lock();
+        sum = Some(sum.unwrap_or_else(|| Totals::retired(counters)).plus(of_threads(&caches)));
+        threads += pool.threads();
+    }
+    (sum.unwrap_or_else(|| Totals::retired(counters)), threads)
 }

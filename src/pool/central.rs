@@ -5,31 +5,89 @@
 //! block, and blocks go out in address order. Relaxed throughout: the list's lock orders it.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::pagemap::{self, Tag, record};
 use super::size_class::{Class, PAGE, SMALL_CLASSES, SlabShape};
 use super::span::{Span, SpanList};
+use super::stash::Stash;
 use super::{Pool, misuse, now_millis};
-use crate::os::{Lock, Rank};
+use crate::os::{Lock, Rank, nodes};
+use crate::sub_allocator::Source;
+
+const FEWEST_SHARDS: usize = 16;
+pub(super) const MOST_SHARDS: usize = 256;
+/// A shard keeps this many partial slabs of a class from others, unless the pool cannot grow.
+pub(super) const KEPT_SLABS: u32 = 2;
+
+/// One for each of the node's CPUs.
+#[inline(never)]
+pub(super) fn shards_for(source: &Source) -> usize {
+    let cpus = nodes::cpus(source.kernel(), source.node()).map_or(0, |cpus| cpus.iter().count());
+    cpus.next_power_of_two().clamp(FEWEST_SHARDS, MOST_SHARDS)
+}
 
 /// Threads in different shards share no lock, and seldom a cache line of blocks.
-pub(super) const SHARDS: usize = 16;
-/// A shard keeps this many partial slabs of a class from others, unless the pool cannot grow.
-pub(super) const KEPT_SLABS: usize = 2;
-
-/// For each class, the slabs with both free and taken blocks that this shard's threads started.
-/// Full ones are on no list, and empty ones go straight back to the heap.
 #[repr(align(64))]
-pub(super) struct Shard(pub(super) [Lock<SpanList>; SMALL_CLASSES]);
+pub(super) struct Shard {
+    pub(super) lists: [Central; SMALL_CLASSES],
+    /// Set under a list's lock, and cleared before each of them is taken to empty the stashes.
+    pub(super) may_have_stashes: AtomicBool,
+}
+
+/// One shard's free blocks of one class.
+pub(super) struct Central {
+    pub(super) list: Lock<List>,
+    /// These two are written under the lock. Without it, they say whether it is worth taking.
+    pub(super) partial_slabs: AtomicU32,
+    pub(super) stashed: AtomicU32,
+}
+
+pub(super) struct List {
+    /// The slabs with both free and taken blocks that this shard's threads started. Full ones are on
+    /// no list, and empty ones go straight back to the heap.
+    pub(super) partial: SpanList,
+    pub(super) stash: Stash,
+}
 
 impl Shard {
     pub(super) const fn new() -> Self {
-        Self([const { Lock::new(Rank::Central, SpanList::EMPTY) }; _])
+        let lists = [const {
+            Central {
+                list: Lock::new(Rank::Central, List { partial: SpanList::EMPTY, stash: None }),
+                partial_slabs: AtomicU32::new(0),
+                stashed: AtomicU32::new(0),
+            }
+        }; _];
+        Self { lists, may_have_stashes: AtomicBool::new(false) }
+    }
+}
+
+impl Central {
+    #[inline]
+    fn count_slabs(&self, change: i32) {
+        let slabs = self.partial_slabs.load(Relaxed).wrapping_add_signed(change);
+        self.partial_slabs.store(slabs, Relaxed);
+    }
+
+    /// Fills the front of `blocks`, and returns how many there were.
+    #[inline]
+    fn take(&self, size: usize, blocks: &mut [usize]) -> usize {
+        let mut list = self.list.lock();
+        match self.unstash(&list, blocks) {
+            0 => take(self, &mut list.partial, size, blocks),
+            taken => taken,
+        }
+    }
+
+    #[inline]
+    fn has_more_than(&self, slabs: u32) -> bool {
+        self.partial_slabs.load(Relaxed) > slabs || self.stashed.load(Relaxed) > 0
     }
 }
 
 /// Fills the front of `blocks` from a list's slabs, and returns how many there were.
-fn take(partial: &mut SpanList, size: usize, blocks: &mut [usize]) -> usize {
+fn take(central: &Central, partial: &mut SpanList, size: usize, blocks: &mut [usize]) -> usize {
     let mut taken = 0;
     while taken < blocks.len()
         && let Some(slab) = partial.first()
@@ -54,6 +112,7 @@ fn take(partial: &mut SpanList, size: usize, blocks: &mut [usize]) -> usize {
         free_blocks.store((available - batch) as u32, Relaxed);
         if batch == available {
             partial.remove(slab);
+            central.count_slabs(-1);
         }
     }
     taken
@@ -94,13 +153,13 @@ fn mark_free(slab: usize, size: usize, shape: &SlabShape, blocks: &[usize]) -> u
 
 impl Pool {
     #[inline]
-    fn partial_slabs(&self, shard: usize, class: Class) -> &Lock<SpanList> {
-        &self.shards[shard % SHARDS].0[class.index()]
+    pub(super) fn central(&self, shard: usize, class: Class) -> &Central {
+        &self.shards[shard & (self.shards.len() - 1)].lists[class.index()]
     }
 
     /// The slab that `block` lies in, and its shard. Neither changes while the block is taken.
     #[inline]
-    fn slab_of(&self, class: Class, block: usize) -> (usize, usize) {
+    pub(super) fn slab_of(&self, class: Class, block: usize) -> (usize, usize) {
         if Tag::of(block).small_class_in(self.key) != Some(class) {
             misuse::not_a_live_block(block);
         }
@@ -123,31 +182,34 @@ impl Pool {
         }
         record(slab).count.store(shape.blocks as u32 - 1, Relaxed);
         record(slab).stamp.store(shard as u32, Relaxed);
-        self.partial_slabs(shard, class).lock().push_front(slab);
+        let central = self.central(shard, class);
+        let mut list = central.list.lock();
+        list.partial.push_front(slab);
+        central.count_slabs(1);
     }
 
-    /// Fills the front of `blocks` from a shard's own slabs, and returns how many there were.
+    /// Fills the front of `blocks` from a shard's own list, and returns how many there were.
     pub(super) fn take_from_shard(
         &self,
         shard: usize,
         class: Class,
         blocks: &mut [usize],
     ) -> usize {
-        take(&mut self.partial_slabs(shard, class).lock(), class.size(), blocks)
+        let central = self.central(shard, class);
+        if central.has_more_than(0) { central.take(class.size(), blocks) } else { 0 }
     }
 
-    /// As `take_from_shard`, from the first shard that has more than `kept` partial slabs.
+    /// As `take_from_shard`, from the first shard that has a stash, or more than `kept` partial slabs.
     pub(super) fn take_from_any_shard(
         &self,
-        kept: usize,
+        kept: u32,
         class: Class,
         blocks: &mut [usize],
     ) -> usize {
-        let from_shard = |shard| {
-            let mut partial = self.partial_slabs(shard, class).lock();
-            partial.iter().nth(kept).map(|_| take(&mut partial, class.size(), blocks))
-        };
-        (0..SHARDS).find_map(from_shard).unwrap_or(0)
+        let lists = self.shards.iter().map(|shard| &shard.lists[class.index()]);
+        let taken =
+            lists.filter(|it| it.has_more_than(kept)).map(|it| it.take(class.size(), blocks));
+        taken.into_iter().find(|&taken| taken > 0).unwrap_or(0)
     }
 
     pub(super) fn return_to_slabs(&self, class: Class, mut blocks: &[usize]) {
@@ -155,7 +217,8 @@ impl Pool {
         let Some(&first) = blocks.first() else { return };
         let mut emptied = SpanList::EMPTY;
         let (mut slab, mut shard) = self.slab_of(class, first);
-        let mut partial = self.partial_slabs(shard, class).lock();
+        let mut central = self.central(shard, class);
+        let mut list = central.list.lock();
         loop {
             let returned = mark_free(slab, size, shape, blocks);
             blocks = &blocks[returned..];
@@ -166,10 +229,12 @@ impl Pool {
             debug_assert!(before + returned <= shape.blocks, "a slab has too many free blocks");
             if before == 0 {
                 // At the back it has time to gather more frees before it is used again.
-                partial.push_back(slab);
+                list.partial.push_back(slab);
+                central.count_slabs(1);
             }
             if before + returned == shape.blocks {
-                partial.remove(slab);
+                list.partial.remove(slab);
+                central.count_slabs(-1);
                 (slab..slab + shape.bytes).step_by(PAGE).for_each(|page| Tag::NONE.put_on(page));
                 emptied.push_back(slab);
             }
@@ -178,11 +243,12 @@ impl Pool {
             let locked = shard;
             (slab, shard) = self.slab_of(class, next);
             if shard != locked {
-                drop(partial);
-                partial = self.partial_slabs(shard, class).lock();
+                drop(list);
+                central = self.central(shard, class);
+                list = central.list.lock();
             }
         }
-        drop(partial);
+        drop(list);
         if emptied.first().is_some() {
             let now = now_millis();
             let mut heap = self.heap.lock();

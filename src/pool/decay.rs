@@ -1,130 +1,145 @@
-//! Decides when free memory goes back to the kernel: on demand, on closing, and as time passes.
+//! Gives idle memory back as time passes, in slices so short that no call takes long.
 //!
-//! No thread is started for this. Threads that allocate take turns at it on their slow paths.
+//! Threads that allocate take turns at it on their slow paths, unless there is a
+//! [background](super::background) thread.
 
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use super::cache_list::{Whose, totals};
 use super::purge::Purge;
-use super::{Pool, Role, Thread, all_pools, now_millis};
-use crate::sub_allocator::{ALWAYS_MAPPED, HUGE_PAGE};
+use super::size_class::{CLASSES, Class};
+use super::thread_stats::{MOST_PACE, ThreadStats};
+use super::{Pool, Thread, all_pools, background};
+use crate::os::process;
+use crate::stats::Counters;
+use crate::sub_allocator::HUGE_PAGE;
 
+/// Between two looks at a thread's cache.
 pub(super) const DECAY_MILLIS: u64 = 250;
+/// Between two slices, while there is work left.
+const GAP_MILLIS: u64 = 3;
+/// No step of a slice starts later than this. One that is overdue may go on for up to twice as long,
+/// so that a program which seldom calls is not left behind.
+const SLICE_NANOS: u64 = 750_000;
+/// A thread whose checkpoints are this far apart is given closer ones.
+const SELDOM_MILLIS: u64 = 16;
+const MILLIS_PER_CLASS: u64 = DECAY_MILLIS / CLASSES as u64;
 
-/// Relaxed, both: they only guide how much is given back.
-static IDLE_FLOOR: AtomicUsize = AtomicUsize::new(0);
-static FLOOR_HOLDS_FOR_ALL_SIZES: AtomicBool = AtomicBool::new(false);
-
-/// Has each pool keep this much free memory unless it is trimmed or needed, as glibc's
-/// `M_TRIM_THRESHOLD` does. Real-time programs fault a heap in once, and count on that.
-pub(crate) fn set_idle_floor(bytes: usize) {
-    IDLE_FLOOR.store(bytes, Relaxed);
+/// A thread's part in decay. Times are coarse milliseconds. All zeros is how it starts.
+#[repr(C)]
+pub(super) struct Turns {
+    last_checkpoint: Cell<u64>,
+    /// The classes take turns to be emptied, and the clock says whose turn it is. This was the last.
+    last_turn: Cell<u64>,
+    /// Each step doubles the calls between two checkpoints.
+    pace: Cell<u8>,
 }
 
-/// As glibc's `M_MMAP_MAX` of zero. Without that, glibc unmaps huge blocks whatever the floor.
-pub(crate) fn hold_floor_for_all_sizes(holds: bool) {
-    FLOOR_HOLDS_FOR_ALL_SIZES.store(holds, Relaxed);
+impl Turns {
+    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+    pub(super) const fn new() -> Self {
+        Self { last_checkpoint: Cell::new(0), last_turn: Cell::new(0), pace: Cell::new(0) }
+    }
 }
 
-/// As far as blocks of `size` are concerned.
-pub(crate) fn idle_floor(size: usize) -> usize {
-    let holds = size < ALWAYS_MAPPED || FLOOR_HOLDS_FOR_ALL_SIZES.load(Relaxed);
-    if holds { IDLE_FLOOR.load(Relaxed) } else { 0 }
+impl Thread {
+    /// Reads the clock, and lets the fast path of the cache that has `stats` go on for a while.
+    #[inline]
+    pub(crate) fn pass_checkpoint(&self, stats: Option<&ThreadStats>, counters: &Counters) {
+        let (turns, now) = (&self.turns, process::coarse_millis());
+        let is_seldom = now.wrapping_sub(turns.last_checkpoint.replace(now)) >= SELDOM_MILLIS;
+        let pace = if is_seldom { 0 } else { (turns.pace.get() + 1).min(MOST_PACE) };
+        turns.pace.set(pace);
+        stats.inspect(|stats| stats.pass_checkpoint(counters, pace));
+    }
+
+    /// Follows a checkpoint, once the call is otherwise done. Runs no user's code.
+    #[inline]
+    pub(crate) fn decay_if_due(&self) {
+        background::nudge();
+        let now = self.turns.last_checkpoint.get();
+        if now / MILLIS_PER_CLASS != self.turns.last_turn.get() {
+            self.take_turn(now);
+        }
+    }
+
+    #[cold]
+    fn take_turn(&self, now: u64) {
+        let (turn, has_helper) = (now / MILLIS_PER_CLASS, background::is_running());
+        let missed = turn.wrapping_sub(self.turns.last_turn.replace(turn));
+        // A few cached blocks can pin many slabs, so even a busy thread lets go of them regularly.
+        if missed != turn && !(has_helper && process::has_barrier()) {
+            let is_due = |class: &Class| {
+                (turn + (CLASSES - class.index()) as u64) % (CLASSES as u64) < missed
+            };
+            for pool in self.pools().filter(|pool| pool.takes_decay()) {
+                self.flush_classes(pool, Class::all().filter(is_due));
+            }
+        }
+        // Relaxed: it only spaces out the slices, which take the locks they need.
+        static NEXT_SLICE: AtomicU64 = AtomicU64::new(0);
+        let claim = |next: u64| (now >= next).then_some(now + DECAY_MILLIS);
+        if !has_helper
+            && let Ok(due) = NEXT_SLICE.try_update(Relaxed, Relaxed, claim)
+            && slice(self, now, now - due)
+        {
+            NEXT_SLICE.store(process::coarse_millis() + GAP_MILLIS, Relaxed);
+        }
+    }
 }
 
 impl Pool {
-    /// The free memory that the program has asked this pool to keep, when a block of `size` is
-    /// taken or freed.
-    pub(super) fn idle_bytes_to_keep(&self, size: usize) -> usize {
-        self.idle_delay.map_or(usize::MAX, |_| idle_floor(size))
-    }
-
-    /// After the free of a block that glibc would have unmapped. Where address space is scarce, the
-    /// program may need that back too.
-    #[cold]
-    pub(super) fn release_vast_block(&'static self, thread: &Thread, size: usize) {
-        if self.source.takes_visitors() || self.idle_bytes_to_keep(size) >= size {
-            return;
-        }
-        if self.source.is_space_scarce() {
-            self.purge(thread, Purge::AtLeast(size));
-            self.release_reservations();
-        } else if !self.heap.lock().footprint.keeps(size, now_millis()) {
-            self.purge(thread, Purge::AtLeast(size));
-        }
-    }
-
-    /// `is_visited` seals the list of visitors, so a pool that holds nothing yet is not asked.
-    pub(crate) fn may_have_visitors(&self) -> bool {
-        self.source.takes_visitors() && (self.source.committed() == 0 || self.source.is_visited())
-    }
-
-    /// Gives all free memory back to the kernel, and returns how many bytes.
-    pub(crate) fn trim(&'static self) -> usize {
-        let thread = Thread::current();
-        self.empty_caches(thread, Whose::Everyone);
-        self.close_orphans(usize::MAX);
-        let purged = self.purge(thread, Purge::Everything);
-        self.release_reservations();
-        self.forget_retained_records();
-        self.wake_waiters();
-        purged
-    }
-
-    /// From now on allocation fails, and memory goes back to the kernel as soon as it is free.
-    pub(crate) fn close(&'static self) {
-        self.closed.store(true, Relaxed);
-        self.trim();
-    }
-
-    /// After a free, for a pool that should keep no idle memory.
-    #[inline]
-    pub(crate) fn release_unwanted(&'static self, thread: &Thread) {
-        if self.is_closed() {
-            self.release_idle(thread);
-        } else if self.role == Role::FirstTouch || self.budget().is_over_limit() {
-            self.purge(thread, Purge::Everything);
-        }
-    }
-
-    /// Gives up the regions that have been free for `millis`, and returns whether there were any.
-    pub(crate) fn yield_regions(&'static self, thread: &Thread, millis: u32) -> bool {
-        let has_yielded =
-            self.purge(thread, Purge::Unused { now: now_millis(), delay: millis }) > 0;
-        if has_yielded {
-            self.wake_waiters();
-        }
-        has_yielded
-    }
-
     /// Decay runs inside any allocation, where it cannot safely wake anyone, so it leaves alone a
     /// pool with waiters. They reclaim for themselves.
     pub(super) fn takes_decay(&self) -> bool {
         self.idle_delay.is_some() && !self.is_closed() && !self.has_waiters()
     }
 
-    fn decay(&'static self, thread: &Thread, now: u32) {
-        self.empty_caches(thread, Whose::IdleThreads);
-        // What visitors have registered is costly to register again.
-        if let Some(delay) = self.idle_delay.filter(|_| !self.may_have_visitors()) {
-            let in_use = self.source.committed().saturating_sub(self.dirty_bytes());
-            let keep = (in_use / 16).max(HUGE_PAGE).max(self.idle_bytes_to_keep(0));
-            self.purge(thread, Purge::Idle { now, delay, keep });
-            self.release_unwanted(thread);
+    /// What visitors have registered is costly to register again, and so never decays.
+    fn next_purge(&self, now: u32) -> Option<Purge> {
+        let delay = self.idle_delay.filter(|_| !self.may_have_visitors())?;
+        Some(Purge::Idle { now, delay, least_kept: HUGE_PAGE.max(self.idle_bytes_to_keep(0)) })
+    }
+
+    /// Returns whether time ran out first.
+    fn purge_until(&'static self, thread: &Thread, now: u64, deadline: u64) -> bool {
+        let Some(purge) = self.next_purge(now as u32).filter(|_| self.takes_decay()) else {
+            return false;
+        };
+        let mut has_purged = false;
+        while self.purge(thread, purge) > 0 {
+            if process::nanos() >= deadline {
+                return true;
+            }
+            has_purged = true;
         }
+        if has_purged && self.source.is_space_scarce() {
+            self.release_reservations();
+        }
+        self.release_unwanted(thread);
+        false
     }
 }
 
-/// Lets one thread per period look after every pool, those whose threads are all idle included.
-pub(super) fn sweep(thread: &Thread, now: u64) {
-    // Relaxed: it only spaces out the sweeps, which take the locks they need.
-    static LAST_SWEEP: AtomicU64 = AtomicU64::new(0);
-    let is_due = |last: u64| (now >= last + DECAY_MILLIS).then_some(now);
-    if LAST_SWEEP.try_update(Relaxed, Relaxed, is_due).is_ok() {
-        for pool in all_pools().filter(|pool| !pool.is_closed() && pool.threads() > 0) {
-            totals(pool.counters()).0.share(pool.counters());
-        }
-        all_pools().filter(|pool| pool.takes_decay()).for_each(|it| it.decay(thread, now as u32));
-    }
+fn open_pools() -> impl Iterator<Item = &'static Pool> {
+    all_pools().filter(|pool| !pool.is_closed())
+}
+
+/// Looks after every pool for a moment, and returns whether another slice should follow soon.
+pub(super) fn slice(thread: &Thread, now: u64, millis_overdue: u64) -> bool {
+    let deadline =
+        process::nanos() + SLICE_NANOS + SLICE_NANOS * millis_overdue.min(SELDOM_MILLIS) / 16;
+    let has_caches_left = open_pools().fold(false, |any, it| it.review_caches(thread, now) | any);
+    open_pools().any(|pool| pool.purge_until(thread, now, deadline)) || has_caches_left
+}
+
+/// Whether anything could decay if the program made no further call.
+pub(super) fn has_work() -> bool {
+    // In the order in which memory moves, so that none slips between two of the questions.
+    open_pools().filter(|pool| pool.idle_delay.is_some()).any(|pool| {
+        (pool.has_stocked_caches() && process::has_barrier())
+            || pool.has_stashes()
+            || pool.next_purge(0).is_some_and(|purge| pool.could_purge_in_time(purge))
+    })
 }

@@ -26,7 +26,7 @@ impl Pool {
     fn for_each_lock(&self, mut visit: impl FnMut(&Word)) {
         visit(self.purging.word());
         visit(self.caches.word());
-        self.shards.iter().flat_map(|shard| &shard.0).for_each(|list| visit(list.word()));
+        self.shards.iter().flat_map(|shard| &shard.lists).for_each(|it| visit(it.list.word()));
         visit(self.heap.word());
     }
 
@@ -109,6 +109,7 @@ fn in_child() {
     }
     after_fork();
     PROCESS_BOOKINGS.forget_bookings();
+    super::background::forget_in_child();
 
     for pool in all_pools() {
         let own = Thread::current().existing_cache_of(pool);

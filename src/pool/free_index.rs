@@ -88,14 +88,21 @@ impl FreeIndex {
         std::iter::from_fn(move || cursor.next(self))
     }
 
+    /// The first and the last span of each list from that of `least` bytes, the largest first.
+    pub(super) fn ends_of_lists(&self, least: usize) -> impl Iterator<Item = Span> + '_ {
+        let lists = self.lists[list_of(least)..].iter().rev();
+        lists.flat_map(|list| list.last().into_iter().chain(list.first())).map(Span::at)
+    }
+
     /// As `largest_first`, for a caller that cuts up the spans as it goes.
     pub(super) fn cursor(&self, least: usize) -> Cursor {
         Cursor { lists: list_of(least)..LISTS, spans: SpanList::EMPTY.iter() }
     }
 
+    /// Right to within an eighth, since it does not walk a long list.
     pub(super) fn largest(&self) -> usize {
         let top = self.lists.iter().rev().find(|list| list.first().is_some());
-        top.and_then(|list| list.iter().map(Span::len_at).max()).unwrap_or(0)
+        top.and_then(|list| list.iter().take(64).map(Span::len_at).max()).unwrap_or(0)
     }
 
     #[cfg(any(test, fuzzing))]

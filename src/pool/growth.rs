@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::page_heap::{Appetite, Claim, Goal, PageHeap};
 use super::pagemap::{self, LEAF_SPAN};
 use super::span::{Edges, Span, State};
-use super::{Effort, Pool, Purge, Request, Thread, now_millis};
+use super::{Effort, Pool, Purge, Request, Role, Thread, now_millis};
 use crate::os::Extent;
 use crate::sub_allocator::HUGE_PAGE;
 use crate::types::{Cause, MIB, Refusal};
@@ -17,6 +17,19 @@ pub(super) const LARGEST_REGION: usize = 256 * MIB;
 impl Pool {
     #[inline]
     pub(super) fn obtain(
+        &'static self,
+        thread: &Thread,
+        goal: Goal,
+        request: Request,
+    ) -> Result<Span, Refusal> {
+        match self.role {
+            Role::FirstTouch => self.obtain_for_first_touch(thread, goal, request),
+            _ => self.obtain_any(thread, goal, request),
+        }
+    }
+
+    #[inline]
+    pub(super) fn obtain_any(
         &'static self,
         thread: &Thread,
         goal: Goal,
@@ -46,12 +59,10 @@ impl Pool {
             }
             let appetite = if is_frugal { FRUGAL } else { self.appetite(request, is_visited) };
             let Some(claim) = heap.claim(goal, appetite, is_visited) else {
-                let Goal::New { bytes, align } = goal else {
-                    return Err(Cause::Fragmentation.into());
-                };
+                let least = goal.address_space().ok_or(Cause::Fragmentation)?;
                 let reserved = heap.reserved;
                 drop(heap);
-                self.reserve(bytes + align.saturating_sub(HUGE_PAGE), reserved)?;
+                self.reserve(least, reserved)?;
                 continue;
             };
             let (has_spare, bytes) = (claim.has_spare, claim.pages.span().len);
@@ -101,7 +112,9 @@ impl Pool {
     fn appetite(&self, request: Request, is_visited: bool) -> Appetite {
         let (budget, held) = (self.budget(), self.source.committed());
         if !is_visited {
-            return Appetite { step: (held / 8).clamp(MIB, 16 * MIB), most: budget.room() };
+            // Other blocks would move into spare memory, and stand in a creeping one's way.
+            let step = if request.is_creeping { 0 } else { (held / 8).clamp(MIB, 16 * MIB) };
+            return Appetite { step, most: budget.room() };
         }
         // Regions that visitors have seen never merge, so they come larger. But one block can pin
         // a whole region, so none takes much of a limit.
@@ -165,8 +178,13 @@ impl Pool {
             }
         }
         let mut heap = self.heap.lock();
-        heap.insert(span);
+        let free = heap.insert(span);
         self.budget().end_transits(usize::from(claim.has_spare));
-        outcome.map(|()| heap.satisfy(goal))
+        outcome.map(|()| match goal {
+            Goal::Runway { bytes } => {
+                Some(heap.carve(&free, Extent { start: span.start, len: bytes }))
+            }
+            _ => heap.satisfy(goal),
+        })
     }
 }

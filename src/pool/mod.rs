@@ -2,11 +2,12 @@
 //! page heap, with a pagemap that leads from any block back to its pool.
 //!
 //! Nothing here allocates or unwinds. The lock order is that of [`Rank`]. A thread that is inside
-//! its cache takes only the locks of central free lists and the page heap, and users' code runs
-//! with no lock held.
+//! its cache takes only the locks from the central free lists on, and users' code runs with no lock
+//! held.
 
 mod allocate;
 mod asymmetric_lock;
+pub(crate) mod background;
 #[allow(unsafe_code)]
 mod bins;
 #[allow(unsafe_code)]
@@ -31,10 +32,15 @@ mod page_heap;
 #[allow(unsafe_code)]
 mod pagemap;
 mod purge;
+mod reclaim;
+mod release;
 mod request;
+mod scratch;
 mod size_class;
 mod span;
 mod sparse;
+mod spill;
+mod stash;
 mod thread;
 #[allow(unsafe_code)]
 mod thread_cache;
@@ -65,18 +71,19 @@ pub(crate) use block::{
     Block, LiveBlock, allocate_cached, allocate_default_cached, free_cached, free_default_cached,
     reallocate_cached, small_block_suits,
 };
-pub(crate) use cache_list::{Whose, divert_fast_paths, totals};
-pub(crate) use decay::{hold_floor_for_all_sizes, idle_floor, set_idle_floor};
+pub(crate) use cache_list::{divert_fast_paths, totals};
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
 pub(crate) use fork::{CREATION, leave_parents_segment, prepare_process};
 pub(crate) use pagemap::{Key, owner};
 pub(crate) use purge::Purge;
+pub(crate) use release::{hold_floor_for_all_sizes, idle_floor, set_idle_floor};
 pub(crate) use request::{Effort, Request};
 use size_class::Class;
 #[cfg(numapool_preload)]
 pub(crate) use size_class::MIN_ALIGN;
 pub(crate) use size_class::SMALL_MAX;
+pub(crate) use spill::allocate_spilled;
 pub(crate) use thread::Thread;
 pub(crate) use thread_stats::BALANCE_BOUND;
 
@@ -86,7 +93,7 @@ use crate::stats::Counters;
 use crate::sub_allocator::Source;
 use crate::types::{Cause, NodeId, Refusal};
 use cache_list::CacheList;
-use central::{SHARDS, Shard};
+use central::Shard;
 use density::Density;
 use free_index::FreeIndex;
 use page_heap::PageHeap;
@@ -100,8 +107,8 @@ pub(crate) enum Role {
     Uncached,
     /// Uncached, and registers its regions, of which it makes as few and as small as will do.
     Staging,
-    /// Uncached, and decommits whatever is freed. Reused pages would stay where an earlier block's
-    /// users had put them.
+    /// Uncached, and hands out fresh pages unless a block is [`scratch`]. Reused pages would stay where
+    /// an earlier block's users had put them.
     FirstTouch,
 }
 
@@ -123,6 +130,8 @@ pub(crate) struct Pool {
     diverted_for_waiters: AtomicBool,
     /// The length of `caches`. Relaxed: it only guides choices that are right either way.
     threads: AtomicUsize,
+    /// The caches that may hold blocks, or for a moment more. SeqCst, for the background thread.
+    stocked: AtomicUsize,
     /// What each thread may cache of medium blocks. Relaxed, for the same reason.
     medium_budget: AtomicUsize,
     /// The size that a staging pool's next region may have. Relaxed, for the same reason.
@@ -135,7 +144,8 @@ pub(crate) struct Pool {
     /// Held while spans are out of the heap to be decommitted.
     purging: Lock<()>,
     caches: Lock<CacheList>,
-    shards: &'static [Shard; SHARDS],
+    /// A power of two of them.
+    shards: &'static [Shard],
     heap: Lock<PageHeap>,
 }
 
@@ -164,7 +174,7 @@ impl Pool {
         let key = Key::next().ok_or(Cause::System)?;
         let index = || metadata::place_each(kernel, node, || SpanList::EMPTY).map(FreeIndex::new);
         let heap = PageHeap::new(index()?, index()?, kernel.page_size().max(size_class::PAGE));
-        let shards = metadata::place_each(kernel, node, Shard::new)?;
+        let shards = metadata::place_slice(kernel, node, central::shards_for(source), Shard::new)?;
         let pool = metadata::place(kernel, node, || Self {
             key,
             source,
@@ -176,6 +186,7 @@ impl Pool {
             closed: AtomicBool::new(false),
             diverted_for_waiters: AtomicBool::new(false),
             threads: AtomicUsize::new(0),
+            stocked: AtomicUsize::new(0),
             medium_budget: AtomicUsize::new(0),
             largest_region: AtomicUsize::new(growth::LARGEST_REGION),
             took_in_vain: AtomicBool::new(false),

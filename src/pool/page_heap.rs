@@ -10,6 +10,7 @@ use super::size_class::PAGE;
 use super::span::{Edges, Span, SpanList, State};
 use crate::os::{Advice, Extent, Kernel, Pages};
 use crate::sub_allocator::HUGE_PAGE;
+use crate::types::GIB;
 
 /// What a caller wants of the heap.
 #[derive(Clone, Copy, Debug)]
@@ -18,11 +19,31 @@ pub(super) enum Goal {
         bytes: usize,
         align: usize,
     },
+    /// New pages, with address space above them that others are unlikely to take soon.
+    Runway {
+        bytes: usize,
+    },
     /// Lengthen the taken span at `start` to `bytes`.
     Extend {
         start: usize,
         bytes: usize,
     },
+}
+
+impl Goal {
+    pub(super) fn bytes(self) -> usize {
+        let (Self::New { bytes, .. } | Self::Runway { bytes } | Self::Extend { bytes, .. }) = self;
+        bytes
+    }
+
+    /// The least retained span that a new reservation must add for it, if one could help.
+    pub(super) fn address_space(self) -> Option<usize> {
+        match self {
+            Self::New { bytes, align } => Some(bytes + align.saturating_sub(HUGE_PAGE)),
+            Self::Runway { bytes } => Some((16 * bytes).min(2 * bytes + 8 * GIB)),
+            Self::Extend { .. } => None,
+        }
+    }
 }
 
 /// How much to commit beyond what a goal needs.
@@ -122,9 +143,9 @@ impl PageHeap {
         if state == State::Retained { &mut self.retained } else { &mut self.dirty }
     }
 
-    /// Adds a dirty or retained span, merged with its like on either side.
+    /// Adds a dirty or retained span, merged with its like on either side, and returns the result.
     #[inline]
-    pub(super) fn insert(&mut self, mut span: Span) {
+    pub(super) fn insert(&mut self, mut span: Span) -> Span {
         debug_assert!(span.state != State::Taken && span.len > 0, "{span:x?} is not free");
         let (index, freed_at) = (self.index(span.state), span.freed_at);
         if let Some(left) = span.left(span.state) {
@@ -140,11 +161,12 @@ impl PageHeap {
             span.freed_at = freed_at;
         }
         index.insert(&span);
+        span
     }
 
     /// Takes `wanted` out of a free span, and leaves the rest free.
     #[inline]
-    fn carve(&mut self, free: &Span, wanted: Extent) -> Span {
+    pub(super) fn carve(&mut self, free: &Span, wanted: Extent) -> Span {
         debug_assert!(free.state != State::Taken, "{free:x?} is not free");
         debug_assert!(free.start <= wanted.start && wanted.end() <= free.end() && wanted.len > 0);
         let index = self.index(free.state);
@@ -172,6 +194,7 @@ impl PageHeap {
                 let free = self.dirty.find(bytes, align)?;
                 Some(self.carve(&free, Extent { start: align_up(free.start, align), len: bytes }))
             }
+            Goal::Runway { .. } => None,
             Goal::Extend { start, bytes } => {
                 let block = Span::at(start);
                 let free = block.right(State::Dirty).filter(|free| free.end() >= start + bytes)?;
@@ -217,6 +240,11 @@ impl PageHeap {
                 let lowest = below.map_or(retained.start, |dirty| dirty.start);
                 (retained, align_up(lowest, align), bytes)
             }
+            // Other blocks are cut from the start of the smallest span that fits, so they go below.
+            Goal::Runway { bytes } => {
+                let retained = self.retained.find(goal.address_space()?, self.granule)?;
+                (retained, align_up(retained.start + (retained.len - bytes) / 3, HUGE_PAGE), bytes)
+            }
             Goal::Extend { .. } if apart => return None,
             Goal::Extend { start, bytes } => {
                 let block = Span::at(start);
@@ -234,7 +262,11 @@ impl PageHeap {
         let allowed_end =
             start + appetite.most.min(retained.end() - start) / self.granule * self.granule;
         let end = hoped_end.min(allowed_end).max(needed_end);
-        let pages = self.withdraw(&retained, Extent::between(start, end));
+        let mut pages = self.withdraw(&retained, Extent::between(start, end));
+        if let Goal::Runway { .. } = goal {
+            // Under `mlockall`, opening the gap would fill it.
+            pages.open_from = start;
+        }
         Some(Claim { pages, has_spare: end > needed_end })
     }
 

@@ -123,6 +123,12 @@ impl Tag {
         our_leaf(page).tags[page_index(page)].store(self.0, Relaxed);
     }
 
+    /// Only for choosing a thread's slot, since its class is still in it.
+    #[inline(always)]
+    pub(super) fn as_key(self) -> Key {
+        Key(self.0)
+    }
+
     #[inline]
     pub(super) fn class(self) -> Option<Class> {
         Class::from_index(self.0 & NO_CLASS)
@@ -219,11 +225,12 @@ fn add_leaf(slot: &StaticRef<Leaf>, kernel: &dyn Kernel) -> Result<bool, Refusal
     }
 }
 
-/// Gives back the memory of the records and free maps of `pages`, which then read as zero.
+/// Gives back the memory of the tags, records and free maps of `pages`, which then read as zero.
 ///
 /// The caller must have the pages to itself, and need none of those records.
 pub(super) fn forget(pages: Extent) {
     let tables = [
+        (offset_of!(Leaf, tags), size_of::<Tag>()),
         (offset_of!(Leaf, records), size_of::<Record>()),
         (offset_of!(Leaf, free_maps), size_of::<FreeMap>()),
     ];

@@ -11,6 +11,11 @@ use crate::types::{KIB, MIB};
 /// Smaller idle spans are not worth a system call and a broken huge page.
 const LEAST_DECAYED: usize = 128 * KIB;
 
+/// On small pages, the kernel takes about half a millisecond to free this much.
+const MOST_DECAYED: usize = 4 * MIB;
+/// A page of the pagemap's tags, its smallest entries, covers this much.
+const TAGS_SPAN: usize = 8 * MIB;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Purge {
     Everything,
@@ -25,48 +30,69 @@ pub(crate) enum Purge {
         now: u32,
         delay: u32,
     },
-    /// Spans that were free for `delay` milliseconds at `now`, until at most `keep` bytes are left.
+    /// One piece of a span that was free for `delay` milliseconds at `now`, unless no more than
+    /// `least_kept` is free, or a sixteenth of what is in use.
     Idle {
         now: u32,
         delay: u32,
-        keep: usize,
+        least_kept: usize,
     },
+}
+
+/// Signed, because a span freed since `now` was read is younger than zero.
+fn has_idled(span: &Span, now: u32, delay: u32) -> bool {
+    now.wrapping_sub(span.freed_at) as i32 >= delay as i32
 }
 
 impl Purge {
     fn part_of(self, span: &Span, granule: usize, whole_regions: bool) -> Option<Extent> {
         let extent = span.extent();
         let part = match self {
-            // Signed, because a span freed since `now` was read is younger than zero.
-            Self::Idle { now, delay, .. } | Self::Unused { now, delay }
-                if (now.wrapping_sub(span.freed_at) as i32) < delay as i32 =>
-            {
-                return None;
-            }
+            Self::Unused { now, delay } if !has_idled(span, now, delay) => return None,
             Self::Beside { claim, .. } if span.end() == claim => return None,
             _ if whole_regions => return span.edges.enclose(Edges::REGION).then_some(extent),
-            Self::Idle { .. } if span.len >= 2 * HUGE_PAGE => extent.shrunk_to(HUGE_PAGE),
+            Self::Idle { .. } if span.len >= 2 * HUGE_PAGE => {
+                let whole = extent.shrunk_to(HUGE_PAGE);
+                Extent::between(whole.end() - whole.len.min(MOST_DECAYED), whole.end())
+            }
             _ => extent.shrunk_to(granule),
         };
         (part.len > 0).then_some(part)
     }
 
+    /// The spans that decay may take once they are old enough. A list's oldest is at its back, but for
+    /// what is left of one that has just been cut, so only the ends are looked at.
+    fn decaying(self, heap: &PageHeap, committed: usize) -> impl Iterator<Item = (Span, Extent)> {
+        let (dirty, granule) = (heap.dirty.bytes(), heap.granule);
+        let has_too_much = matches!(self, Self::Idle { least_kept, .. }
+if dirty > least_kept.max(committed.saturating_sub(dirty) / 16));
+        let spans =
+            has_too_much.then(|| heap.dirty.ends_of_lists(LEAST_DECAYED)).into_iter().flatten();
+        spans.filter_map(move |span| Some((span, self.part_of(&span, granule, false)?)))
+    }
+
     /// Takes the chosen pages out of the heap in one pass.
-    fn take_from(self, heap: &mut PageHeap, whole_regions: bool) -> Withdrawals {
-        let (least, mut wanted) = match self {
-            Self::Everything | Self::Unused { .. } => (PAGE, usize::MAX),
-            Self::AtLeast(bytes) | Self::Beside { bytes, .. } => (PAGE, bytes),
-            Self::Idle { keep, .. } => (LEAST_DECAYED, heap.dirty.bytes().saturating_sub(keep)),
-        };
+    fn take_from(self, heap: &mut PageHeap, committed: usize, whole_regions: bool) -> Withdrawals {
         let mut taken = Withdrawals::NONE;
-        let mut cursor = heap.dirty.cursor(least);
+        let mut wanted = match self {
+            Self::Everything | Self::Unused { .. } => usize::MAX,
+            Self::AtLeast(bytes) | Self::Beside { bytes, .. } => bytes,
+            Self::Idle { now, delay, .. } => {
+                let oldest = self.decaying(heap, committed).find(|it| has_idled(&it.0, now, delay));
+                if let Some((span, part)) = oldest.filter(|_| !whole_regions) {
+                    if span.len >= ALWAYS_MAPPED {
+                        heap.footprint.forget_vast_blocks();
+                    }
+                    taken.push(heap.withdraw(&span, part));
+                }
+                return taken;
+            }
+        };
+        let mut cursor = heap.dirty.cursor(PAGE);
         while wanted > 0
             && let Some(span) = cursor.next(&heap.dirty)
         {
             if let Some(part) = self.part_of(&span, heap.granule, whole_regions) {
-                if matches!(self, Self::Idle { .. }) && span.len >= ALWAYS_MAPPED {
-                    heap.footprint.forget_vast_blocks();
-                }
                 taken.push(heap.withdraw(&span, part));
                 wanted = wanted.saturating_sub(part.len);
             }
@@ -75,8 +101,22 @@ impl Purge {
     }
 }
 
-fn forget_inner_records(span: &Span) {
-    pagemap::forget(Extent::between(span.start + PAGE, span.end() - PAGE));
+/// The pages between a span's own two records.
+fn inside(span: &Span) -> Extent {
+    Extent::between(span.start + PAGE, span.end() - PAGE)
+}
+
+/// Discards the pages of the pagemap that `piece` shared with the neighbours that it has joined in
+/// `retained`. The heap must be locked, so that none of it is claimed meanwhile.
+fn forget_seams(piece: &Span, retained: &Span) {
+    let inside = inside(retained);
+    for seam in
+        [piece.start, piece.end()].into_iter().filter(|&it| inside.start < it && it < inside.end())
+    {
+        let start = (seam - PAGE) / TAGS_SPAN * TAGS_SPAN;
+        let end = (seam + PAGE).next_multiple_of(TAGS_SPAN);
+        pagemap::forget(Extent::between(start.max(inside.start), end.min(inside.end())));
+    }
 }
 
 impl Pool {
@@ -93,9 +133,17 @@ impl Pool {
         let whole_regions = self.source.is_visited();
         // Otherwise a child that is forked meanwhile would lose the spans and stay charged for them.
         // Visitors must run with no lock held.
-        let fork_held_off = (!whole_regions).then(|| self.purging.lock());
+        let is_decay = matches!(purge, Purge::Idle { .. });
+        let fork_held_off = match (whole_regions, is_decay) {
+            (true, _) => None,
+            (false, false) => Some(self.purging.lock()),
+            (false, true) => match self.purging.try_lock() {
+                None => return 0,
+                held => held,
+            },
+        };
         let mut heap = self.heap.lock();
-        let taken = purge.take_from(&mut heap, whole_regions);
+        let taken = purge.take_from(&mut heap, self.source.committed(), whole_regions);
         if taken.is_empty() {
             return 0;
         }
@@ -111,12 +159,16 @@ impl Pool {
             let mut span = withdrawn.into_span();
             (span.state, span.nonzero) = (State::Dirty, span.len);
             if is_gone {
-                forget_inner_records(&span);
+                pagemap::forget(inside(&span));
                 span.state = State::Retained;
                 span.edges = span.edges.without(Edges::REGION);
                 purged += span.len;
             }
-            self.heap.lock().insert(span);
+            let mut heap = self.heap.lock();
+            let merged = heap.insert(span);
+            if is_gone && is_decay {
+                forget_seams(&span, &merged);
+            }
         }
         self.review_medium_budget();
         self.budget().end_transits(1);
@@ -127,6 +179,11 @@ impl Pool {
             self.release_reservations();
         }
         purged
+    }
+
+    /// Whether decay's `purge` would find something, were the spans old enough.
+    pub(super) fn could_purge_in_time(&self, purge: Purge) -> bool {
+        purge.decaying(&self.heap.lock(), self.source.committed()).next().is_some()
     }
 
     /// Unmaps the reservations that hold nothing, and returns whether there were any.
@@ -152,7 +209,7 @@ impl Pool {
     pub(super) fn forget_retained_records(&self) {
         // Locked throughout, so that no span is claimed while its records are zeroed.
         for span in self.heap.lock().retained.largest_first(MIB) {
-            forget_inner_records(&span);
+            pagemap::forget(inside(&span));
         }
     }
 

@@ -23,6 +23,8 @@ pub(crate) struct Request {
     pub(crate) effort: Effort,
     /// The block replaces one that has outgrown its place, so it is likely to grow again.
     pub(crate) is_growing: bool,
+    /// It is large and grows by small steps, so that to move it at each would take quadratic time.
+    pub(crate) is_creeping: bool,
     /// The caller will have the block zeroed, and so need not write all of it.
     pub(crate) is_zeroed: bool,
     /// How many such blocks are wanted in all, if that is known; otherwise zero. A staging pool
@@ -38,6 +40,7 @@ impl Request {
             align,
             effort: Effort::Reclaim,
             is_growing: false,
+            is_creeping: false,
             is_zeroed: false,
             expected: 0,
         }

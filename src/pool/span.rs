@@ -195,6 +195,10 @@ impl SpanList {
         (self.first != END).then_some(self.first)
     }
 
+    pub(super) fn last(&self) -> Option<usize> {
+        (self.last != END).then_some(self.last)
+    }
+
     #[inline]
     pub(super) fn iter(&self) -> Spans {
         Spans { upcoming: self.first }

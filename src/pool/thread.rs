@@ -4,12 +4,14 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::offset_of;
 
-use super::decay::{self, DECAY_MILLIS};
+use super::decay::Turns;
+use super::scratch::Scratch;
+use super::spill::Spill;
 use super::thread_cache::{NO_CACHE, ThreadCache};
 use super::thread_stats::ThreadStats;
-use super::{Key, Pool, home, thread_slot};
+use super::{Key, Pool, background, home, thread_slot};
+use crate::os;
 use crate::os::c_runtime::ThreadExitHook;
-use crate::os::{self, process};
 use crate::stats::Counters;
 use crate::types::NodeId;
 
@@ -35,7 +37,9 @@ pub(crate) struct Thread {
     default_cache: Cell<&'static ThreadCache>,
     slots: [Cell<&'static ThreadCache>; SLOTS],
     first_cache: Cell<Option<&'static ThreadCache>>,
-    last_decay: Cell<u64>,
+    pub(super) spill: Spill,
+    pub(super) turns: Turns,
+    pub(super) scratch: Scratch,
     pub(crate) steering: Steering,
     /// The CPU on which `home` was found, plus two; zero at first.
     cpu_mark: Cell<c_int>,
@@ -47,6 +51,8 @@ pub(crate) struct Thread {
     uncached_calls: Cell<u8>,
     /// Whether a pressure callback is running, of any pool.
     pub(crate) is_in_callback: Cell<bool>,
+    /// Whether it has started the background thread.
+    pub(super) is_sponsor: Cell<bool>,
     life: Cell<Life>,
 }
 
@@ -89,7 +95,10 @@ impl Thread {
             default_cache: Cell::new(&NO_CACHE),
             slots: [const { Cell::new(&NO_CACHE) }; SLOTS],
             first_cache: Cell::new(None),
-            last_decay: Cell::new(0),
+            spill: Spill::new(),
+            turns: Turns::new(),
+            scratch: Scratch::new(),
+            is_sponsor: Cell::new(false),
             steering: Steering::new(),
             cpu_mark: Cell::new(0),
             home: Cell::new(0),
@@ -128,6 +137,11 @@ impl Thread {
         if !self.default_cache().is_of(pool) {
             self.default_cache.set(self.existing_cache_of(pool).unwrap_or(&NO_CACHE));
         }
+    }
+
+    /// The bytes that the thread has ever had from its default pool.
+    pub(crate) fn allocated_by_default(&self) -> usize {
+        self.default_cache().stats.totals().allocated_bytes as usize
     }
 
     pub(crate) fn chosen_node(&self) -> Option<NodeId> {
@@ -186,7 +200,7 @@ impl Thread {
     }
 
     fn open_cache(&self, pool: &'static Pool) -> Option<&'static ThreadCache> {
-        if self.life.get() != Life::Running || pool.is_closed() || !pool.uses_caches() {
+        if !self.is_running() || pool.is_closed() || !pool.uses_caches() {
             return None;
         }
         while let Some(closed) = self.pools().find(|pool| pool.is_closed()) {
@@ -198,7 +212,7 @@ impl Thread {
     }
 
     /// The pools in which this thread has a cache.
-    fn pools(&self) -> impl Iterator<Item = &'static Pool> + use<> {
+    pub(super) fn pools(&self) -> impl Iterator<Item = &'static Pool> + use<> {
         self.caches().filter_map(|cache| cache.pool.get())
     }
 
@@ -227,11 +241,16 @@ impl Thread {
         }
     }
 
+    /// Whether the exit hook is armed and has not run.
+    pub(super) fn is_running(&self) -> bool {
+        self.life.get() == Life::Running
+    }
+
     #[cold]
     fn register(&self) {
         // Set first, because registering may allocate.
         self.life.set(Life::Running);
-        self.last_decay.set(process::coarse_millis());
+
         static AT_EXIT: ThreadExitHook = ThreadExitHook::new(|| Thread::current().finish());
         if !AT_EXIT.arm() {
             self.finish();
@@ -246,6 +265,7 @@ impl Thread {
                 pool.wake_waiters();
             }
         }
+        background::note_end_of(self);
     }
 
     /// The node whose memory is nearest to this thread now. Cheap unless it has changed CPU.
@@ -310,24 +330,5 @@ impl Thread {
             || pool.source.takes_visitors(),
             |keys| keys.iter().any(|key| key.get() == pool.key.0),
         )
-    }
-
-    /// Called now and then from the slow path. Runs no user's code.
-    #[inline]
-    pub(crate) fn decay_if_due(&self) {
-        let now = process::coarse_millis();
-        if now >= self.last_decay.get() + DECAY_MILLIS {
-            self.tidy(now);
-        }
-    }
-
-    /// A few cached blocks can pin many slabs, so even a busy thread lets go of them regularly.
-    #[cold]
-    fn tidy(&self, now: u64) {
-        self.last_decay.set(now);
-        for pool in self.pools().filter(|pool| pool.takes_decay()) {
-            self.flush_cache(pool);
-        }
-        decay::sweep(self, now);
     }
 }

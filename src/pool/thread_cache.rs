@@ -5,13 +5,13 @@
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::asymmetric_lock::AsymmetricLock;
-use super::bins::Bins;
+use super::bins::{Bin, Bins};
 use super::thread_stats::{Charge, ThreadStats};
-use super::{Block, Class, Key, Pool, Thread, misuse};
+use super::{Block, Class, Key, Pool, Thread, background, misuse};
 use crate::os::{StaticRef, process, sys};
 
 /// Never unmapped: when its thread ends, it is parked for the next thread on its node.
@@ -24,14 +24,14 @@ pub(crate) struct ThreadCache {
     /// Relaxed: set before the thread first uses the cache, and only guides where slabs are listed.
     pub(super) shard: AtomicUsize,
     pub(super) next_of_thread: StaticRef<ThreadCache>,
+    /// Otherwise no bin has any capacity, so there is nothing to take back. Written by whoever may use
+    /// the bins. The owner's Release pairs with the Acquire of a borrower that goes by the pool's count.
+    pub(super) is_stocked: AtomicBool,
     // The rest belongs to whoever has the pool's lock on its caches.
     pub(super) previous_of_pool: StaticRef<ThreadCache>,
     pub(super) next_of_pool: StaticRef<ThreadCache>,
-    /// The count of calls when decay last looked, and when the cache was last emptied for others.
-    pub(super) calls_when_seen: AtomicU64,
-    pub(super) calls_when_emptied: AtomicU64,
-    /// Marks the caches that a borrower has shut and must open again.
-    pub(super) is_borrowed: AtomicBool,
+    /// The thread's totals when decay last looked.
+    pub(super) seen: [AtomicU64; 5],
     /// The kernel's ids of the owner's process and thread; zeros if it may not be asked.
     pub(super) owner: [AtomicU32; 2],
 }
@@ -57,9 +57,8 @@ impl ThreadCache {
             next_of_thread: StaticRef::empty(),
             previous_of_pool: StaticRef::empty(),
             next_of_pool: StaticRef::empty(),
-            calls_when_seen: AtomicU64::new(0),
-            calls_when_emptied: AtomicU64::new(0),
-            is_borrowed: AtomicBool::new(false),
+            seen: [const { AtomicU64::new(0) }; _],
+            is_stocked: AtomicBool::new(false),
             owner: [const { AtomicU32::new(0) }; 2],
         }
     }
@@ -102,15 +101,15 @@ impl ThreadCache {
         unsafe { self.enter_with(|key| accept(key).then_some(())) }.map(|(entered, ())| entered)
     }
 
-    /// Empties the cache without entering it, and returns whether it held anything.
+    /// Empties the cache without entering it, changes each capacity, and returns whether it held anything.
     ///
     /// # Safety
     ///
     /// The caller must hold the pool's lock on its caches, and either own the cache and not be
     /// inside it, or have shut its lock, forced the barrier and seen it vacant.
-    pub(super) unsafe fn empty_into(&self, pool: &Pool) -> bool {
+    pub(super) unsafe fn empty_into(&self, pool: &Pool, capacity: fn(usize) -> usize) -> bool {
         // SAFETY: the lock keeps other borrowers out, and the owner is out too.
-        pool.empty_bins(unsafe { &mut *self.bins.get() })
+        pool.empty_bins(unsafe { &mut *self.bins.get() }, Class::all(), capacity)
     }
 
     /// # Safety
@@ -119,6 +118,20 @@ impl ThreadCache {
     pub(super) unsafe fn release_slots(&self) {
         // SAFETY: nobody else can reach the cache.
         unsafe { &mut *self.bins.get() }.release_slots();
+    }
+
+    /// Counted first, because a count that is too high only makes a borrower look further.
+    #[cold]
+    pub(super) fn note_stocked(&self, pool: &Pool) {
+        pool.stocked.fetch_add(1, SeqCst);
+        self.is_stocked.store(true, Release);
+        background::nudge();
+    }
+
+    pub(super) fn note_bare(&self, pool: &Pool) {
+        if self.is_stocked.swap(false, Relaxed) {
+            pool.stocked.fetch_sub(1, SeqCst);
+        }
     }
 
     pub(super) fn note_owner(&self) {
@@ -150,6 +163,20 @@ impl Entered {
     #[inline(always)]
     pub(super) fn charge(&mut self, class: Class) -> Charge {
         self.bins().of(class).charge()
+    }
+
+    /// Raises a bin's capacity.
+    #[inline]
+    pub(super) fn widen(
+        &mut self,
+        pool: &Pool,
+        class: Class,
+        change: impl FnOnce(usize) -> usize,
+    ) -> Bin<'_> {
+        if !self.cache.is_stocked.load(Relaxed) {
+            self.cache.note_stocked(pool);
+        }
+        self.bins().resize(class, change)
     }
 
     #[inline]
@@ -201,8 +228,16 @@ impl Thread {
 
     /// Returns this thread's cached blocks to `pool`, and says whether there were any.
     pub(crate) fn flush_cache(&self, pool: &'static Pool) -> bool {
+        self.flush_classes(pool, Class::all())
+    }
+
+    pub(super) fn flush_classes(
+        &self,
+        pool: &'static Pool,
+        classes: impl Iterator<Item = Class>,
+    ) -> bool {
         let cache = self.existing_cache_of(pool).and_then(|_| self.enter_cache(pool));
-        cache.is_some_and(|mut cache| pool.empty_bins(cache.bins()))
+        cache.is_some_and(|mut cache| pool.empty_bins(cache.bins(), classes, halved))
     }
 }
 
@@ -213,20 +248,31 @@ impl Drop for Entered {
     }
 }
 
+/// So that a cache shrinks to what its thread still uses.
+pub(super) fn halved(capacity: usize) -> usize {
+    capacity / 2
+}
+
 impl Pool {
-    /// Also halves each capacity, so that a cache shrinks to what its thread still uses.
-    pub(super) fn empty_bins(&self, bins: &mut Bins) -> bool {
+    fn empty_bins(
+        &self,
+        bins: &mut Bins,
+        classes: impl Iterator<Item = Class>,
+        capacity: fn(usize) -> usize,
+    ) -> bool {
         let mut held_any = false;
-        for class in Class::all() {
+        for class in classes {
             let mut bin = bins.of(class);
-            held_any |= bin.len() > 0;
-            bin.spill(0, |blocks| match class.is_small() {
-                true => self.return_to_slabs(class, blocks),
-                false => self.return_spans(blocks),
-            });
-            bins.resize(class, |capacity| capacity / 2);
+            let cached = bin.len();
+            held_any |= cached > 0;
+            if class.is_small() {
+                bin.spill(0, |blocks| self.return_to_slabs(class, blocks));
+            } else {
+                bin.spill(0, |blocks| self.return_spans(blocks));
+                bins.medium_bytes -= cached * class.size();
+            }
+            bins.resize(class, capacity);
         }
-        bins.medium_bytes = 0;
         held_any
     }
 }

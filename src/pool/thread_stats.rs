@@ -15,25 +15,31 @@ use crate::types::KIB;
 
 /// A thread's unpublished balance stays below this.
 pub(crate) const BALANCE_BOUND: usize = 256 * KIB;
-/// The most that a thread allocates before it looks again which node it is on.
+/// The most that a thread allocates before it looks again which node it is on, and at the clock.
 const BETWEEN_LOOKS: usize = 128 * KIB;
-/// Enough for all the blocks that fit into an allowance.
+/// What a tiny block takes of an allowance, so that decay still comes round after 128 of them.
+const LEAST_COST: usize = KIB;
+pub(super) const MOST_PACE: u8 = (BETWEEN_LOOKS / LEAST_COST).ilog2() as u8;
+/// Each is enough for all that fits into an allowance.
 const COUNT_BITS: u32 = 16;
+const BYTES_BITS: u32 = 24;
 /// An owner that a fork left behind in mid-change never finishes it.
 const MOST_REREADS: u32 = 1000;
 
-/// One block of some size, in the form that counts its bytes and itself in one subtraction.
+/// One block of some size, in the form that counts it in one subtraction. From the top: its cost, its
+/// bytes, and itself.
 #[derive(Clone, Copy)]
 pub(crate) struct Charge(i64);
 
 impl Charge {
     pub(super) const fn of(size: usize) -> Self {
-        Self(((size as i64) << COUNT_BITS) + 1)
+        let cost = if size < LEAST_COST { LEAST_COST } else { size };
+        Self(((cost << BYTES_BITS | size) << COUNT_BITS | 1) as i64)
     }
 
     #[inline(always)]
     pub(super) fn size(self) -> usize {
-        (self.0 >> COUNT_BITS) as usize
+        (self.0 as usize >> COUNT_BITS) % (1 << BYTES_BITS)
     }
 }
 
@@ -73,6 +79,7 @@ impl Flow {
     #[inline]
     pub(crate) fn add(&self, size: usize, blocks: u64) -> bool {
         if blocks == 1
+            && size < BALANCE_BOUND
             && let Some(remainder) = self.after(Charge::of(size))
         {
             self.settle(remainder);
@@ -86,18 +93,44 @@ impl Flow {
     /// All the bytes and blocks so far.
     #[inline]
     fn read(&self) -> (u64, u64) {
-        let spent = self.allowed.load(Relaxed).wrapping_sub(self.allowance.load(Relaxed)) as u64;
-        let bytes = self.bytes.load(Relaxed).wrapping_add(spent >> COUNT_BITS);
-        (bytes, self.blocks.load(Relaxed).wrapping_add(spent % (1 << COUNT_BITS)))
+        let spent = self.allowed.load(Relaxed).wrapping_sub(self.allowance.load(Relaxed));
+        let bytes = self.bytes.load(Relaxed).wrapping_add(Charge(spent).size() as u64);
+        (bytes, self.blocks.load(Relaxed).wrapping_add(spent as u64 % (1 << COUNT_BITS)))
     }
 
     #[inline]
-    fn restart(&self, (bytes, blocks): (u64, u64), allowed_bytes: usize) {
-        let allowance = (allowed_bytes as i64) << COUNT_BITS;
+    fn restart(&self, (bytes, blocks): (u64, u64), allowed_cost: usize) {
+        let allowance = (allowed_cost as i64) << (BYTES_BITS + COUNT_BITS);
         self.bytes.store(bytes, Relaxed);
         self.blocks.store(blocks, Relaxed);
         self.allowed.store(allowance, Relaxed);
         self.allowance.store(allowance, Relaxed);
+    }
+}
+
+/// Spills that the fast path has served, until they are moved to the node's counter.
+pub(super) struct Spills {
+    counted: AtomicU64,
+    /// Belongs to whoever has the pool's lock on its caches.
+    moved: AtomicU64,
+}
+
+impl Spills {
+    const fn new() -> Self {
+        Self { counted: AtomicU64::new(0), moved: AtomicU64::new(0) }
+    }
+
+    #[inline(always)]
+    pub(super) fn count(&self) {
+        self.counted.store(self.counted.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    fn move_to(&self, counter: &AtomicU64) {
+        let (counted, moved) = (self.counted.load(Relaxed), self.moved.load(Relaxed));
+        if counted != moved {
+            self.moved.store(counted, Relaxed);
+            counter.fetch_add(counted.wrapping_sub(moved), Relaxed);
+        }
     }
 }
 
@@ -114,6 +147,8 @@ pub(crate) struct ThreadStats {
     largest_block: AtomicUsize,
     /// Odd while several fields change together: a sequence lock.
     version: AtomicU32,
+    pub(super) spills_out: Spills,
+    pub(super) spills_in: Spills,
 }
 
 impl ThreadStats {
@@ -126,6 +161,8 @@ impl ThreadStats {
             settled: AtomicU64::new(0),
             largest_block: AtomicUsize::new(0),
             version: AtomicU32::new(0),
+            spills_out: Spills::new(),
+            spills_in: Spills::new(),
         }
     }
 
@@ -135,19 +172,19 @@ impl ThreadStats {
         (live as isize).wrapping_sub(self.published.load(Relaxed))
     }
 
-    /// Publishes a balance that is near the bound, and lets the fast path run until it could
-    /// reach it. With tiny blocks it runs for less, so that decay still comes round.
+    /// Publishes a balance that could otherwise reach the bound before the next checkpoint.
     #[inline]
-    pub(crate) fn pass_checkpoint(&self, counters: &Counters, block_size: usize) {
-        let mut unpublished = self.balance().unsigned_abs();
-        if unpublished >= BALANCE_BOUND * 7 / 8 {
-            self.publish(counters, self.balance());
-            unpublished = 0;
+    pub(super) fn pass_checkpoint(&self, counters: &Counters, pace: u8) {
+        let (allocated, freed) = (self.allocated.read(), self.freed.read());
+        let live = allocated.0.wrapping_sub(freed.0) as isize;
+        let mut balance = live.wrapping_sub(self.published.load(Relaxed));
+        if balance.unsigned_abs() >= BALANCE_BOUND - BETWEEN_LOOKS {
+            self.publish(counters, std::mem::take(&mut balance));
         }
-        let stretch = block_size.saturating_mul(1024).min(BALANCE_BOUND - 1 - unpublished);
+        let stretch = LEAST_COST << pace;
         self.change(|| {
-            self.allocated.restart(self.allocated.read(), stretch.min(BETWEEN_LOOKS));
-            self.freed.restart(self.freed.read(), stretch);
+            self.allocated.restart(allocated, stretch);
+            self.freed.restart(freed, (2 * stretch).min(BALANCE_BOUND - balance.unsigned_abs()));
         });
     }
 
@@ -185,6 +222,12 @@ impl ThreadStats {
         }
     }
 
+    /// From any thread that has the pool's lock on its caches.
+    pub(super) fn report_spills(&self, counters: &Counters) {
+        self.spills_out.move_to(&counters.spills_out);
+        self.spills_in.move_to(&counters.spills_in);
+    }
+
     /// From any thread.
     pub(super) fn totals(&self) -> Totals {
         for reread in 0..MOST_REREADS {
@@ -214,6 +257,7 @@ impl ThreadStats {
     pub(super) fn retire(&self, counters: &Counters) {
         self.publish(counters, self.balance());
         self.read().retire(counters);
+        self.report_spills(counters);
         self.change(|| {
             self.allocated.restart((0, 0), 0);
             self.freed.restart((0, 0), 0);

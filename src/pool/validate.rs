@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Pool;
+use super::central::List;
 use super::page_heap::PageHeap;
 use super::pagemap::{self, Tag, record};
 use super::size_class::{Class, PAGE};
@@ -25,7 +26,7 @@ impl Pool {
     /// Checks the free spans and the partial slabs. Other threads may be using the pool.
     pub(crate) fn validate(&self) {
         for (shard, class, slabs) in self.slab_lists() {
-            self.check_partial_slabs(shard, class, &slabs.lock());
+            self.check_partial_slabs(shard, class, &slabs.lock().partial);
         }
         check_free_spans(&self.heap.lock());
     }
@@ -53,9 +54,9 @@ impl Pool {
             }
         }
         assert_eq!(census.free, check_free_spans(&heap), "free spans against their indexes");
-        let listed = slabs
-            .iter()
-            .flat_map(|(shard, class, list)| self.check_partial_slabs(*shard, *class, list));
+        let listed = slabs.iter().flat_map(|(shard, class, list)| {
+            self.check_partial_slabs(*shard, *class, &list.partial)
+        });
         assert_eq!(census.partial_slabs, listed.collect(), "partial slabs against their lists");
         let held = self.budget.meter().held();
         assert_eq!(held, heap.dirty.bytes() + census.taken, "held against dirty and taken");
@@ -107,9 +108,9 @@ impl Pool {
         }
     }
 
-    fn slab_lists(&self) -> impl Iterator<Item = (usize, Class, &Lock<SpanList>)> {
+    fn slab_lists(&self) -> impl Iterator<Item = (usize, Class, &Lock<List>)> {
         self.shards.iter().enumerate().flat_map(|(index, shard)| {
-            Class::all().zip(&shard.0).map(move |(class, list)| (index, class, list))
+            Class::all().zip(&shard.lists).map(move |(class, it)| (index, class, &it.list))
         })
     }
 
@@ -120,6 +121,8 @@ impl Pool {
             assert_eq!(record(slab).stamp.load(Relaxed) as usize, shard, "the shard of {slab:#x}");
             assert_ne!(self.check_slab(class, slab), 0, "the full slab {slab:#x} is listed");
         }
+        let counted = self.central(shard, class).partial_slabs.load(Relaxed);
+        assert_eq!(counted as usize, slabs.len(), "the count of {class:?} in shard {shard}");
         slabs
     }
 

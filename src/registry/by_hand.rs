@@ -176,6 +176,11 @@ impl PoolBuilder {
         Self { config: self.config.release_idle_after(delay), ..self }
     }
 
+    /// As [`PoolConfig::background`].
+    pub fn background(self, background: bool) -> Self {
+        Self { config: self.config.background(background), ..self }
+    }
+
     /// Adds a callback, under the rules of
     /// [`ProcessState::on_pressure`](crate::ProcessState::on_pressure).
     pub fn on_pressure(mut self, callback: impl Fn(Pressure) + Send + Sync + 'static) -> Self {
@@ -198,6 +203,7 @@ impl PoolBuilder {
         hooks.into_iter().for_each(|callback| callbacks.add(callback));
         pool.budget().set_watch(Box::leak(Box::new(Watch::new(callbacks, config.watermarks))));
         pool.counters().identify(PoolKind::Registry, node);
+        config.background.then(pool::background::start);
         let entry = Box::leak(Box::new(Entry { pool, slot: None, when_full: config.when_full }));
         Ok(Pool {
             handle: NodePool::new(entry, config.when_full),

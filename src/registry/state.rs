@@ -45,7 +45,10 @@ impl ProcessState {
     pub fn with_config(config: PoolConfig) -> Result<Self, Error> {
         pool::prepare_process();
         trace::start_from_environment();
-        Self::over(&Linux, &PROCESS_BOOKINGS, Topology::detect()?, config)
+        let wants_background = config.background;
+        let state = Self::over(&Linux, &PROCESS_BOOKINGS, Topology::detect()?, config)?;
+        wants_background.then(pool::background::start);
+        Ok(state)
     }
 
     /// A registry for an invented machine.
@@ -107,10 +110,12 @@ impl ProcessState {
         let node = node.into();
         let too_late =
             || format!("node {node}'s pool exists already; configure it before first use");
-        match self.slot(node)?.configure(config) {
-            true => Ok(()),
-            false => Err(Error::new(ErrorKind::TooLate, too_late())),
+        let wants_background = config.background;
+        if !self.slot(node)?.configure(config) {
+            return Err(Error::new(ErrorKind::TooLate, too_late()));
         }
+        wants_background.then(pool::background::start);
+        Ok(())
     }
 
     /// Changes a node's [limit](PoolConfig::limit), at any time. `None` removes it.

@@ -3,7 +3,7 @@
 use std::slice;
 
 use super::{Ladder, climb, report_crossings, tracking};
-use crate::pool::{Block, Effort, LiveBlock, Pool, Request, Thread};
+use crate::pool::{Block, Effort, LiveBlock, Pool, Request, Thread, background};
 use crate::types::{Cause, Refusal};
 
 /// Stays behind requests that are waiting already.
@@ -53,6 +53,7 @@ pub(crate) fn allocate_in_turn(
 ) -> Result<Block, Refusal> {
     let block = take(pool, thread, request)?;
     if tracking::count_block(pool, thread, block.as_ptr().addr(), block.size()) {
+        background::start_if_wanted(thread);
         thread.decay_if_due();
     }
     report_crossings(pool, thread);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::pressure;
 use crate::os::process;
-use crate::pool::{Effort, Pool, Purge, Thread, Whose, all_pools};
+use crate::pool::{Effort, Pool, Purge, Thread, all_pools};
 use crate::types::{Cause, Refusal};
 
 /// From the cheapest to the most disturbing.
@@ -164,7 +164,7 @@ impl Ladder {
             }
             Rung::AllCaches => {
                 let pools = self.rivals(cause).chain([pool]);
-                pools.fold(false, |any, it| it.empty_caches(thread, Whose::Everyone) | any)
+                pools.fold(false, |any, it| it.empty_caches(thread) | any)
             }
             Rung::DistantStaging => {
                 self.lacks_shared_registration(cause) && self.take_from_afar(thread)

@@ -18,7 +18,7 @@ pub(crate) use realloc::{Replacement, reallocate};
 pub(crate) use refusal::Refused;
 pub(crate) use waiting::{wait, wait_async};
 
-use crate::pool::{Pool, Thread, Whose};
+use crate::pool::{Pool, Thread};
 
 /// Follows a change of the limit of `pool`'s node. Under a lower one, idle memory goes back at once and the
 /// rest as it is freed; under a higher one, waiters are served.
@@ -28,7 +28,7 @@ pub(crate) fn apply_new_limit(pool: &'static Pool) {
     for pool in pool.family() {
         pool.review_medium_budget();
         if pool.budget().is_over_limit() {
-            pool.empty_caches(thread, Whose::Everyone);
+            pool.empty_caches(thread);
             pool.release_unwanted(thread);
         }
         pool.wake_waiters();

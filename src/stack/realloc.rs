@@ -2,6 +2,10 @@
 
 use super::{allocate, free, report_crossings, tracking};
 use crate::pool::{Block, Effort, LiveBlock, Pool, Request, SMALL_MAX, Thread, small_block_suits};
+use crate::types::MIB;
+
+/// Copying a smaller block costs little, however often it moves.
+const LEAST_CREEPING: usize = 4 * MIB;
 
 /// Where a new block would come from.
 pub(crate) struct Replacement<F> {
@@ -23,6 +27,8 @@ pub(crate) fn reallocate<E>(
     replacement: Replacement<impl FnOnce(Request) -> Result<Block, E>>,
 ) -> Result<Block, E> {
     let (thread, size, granted) = (Thread::current(), request.size, block.size());
+    let is_creeping = granted >= LEAST_CREEPING && (granted..granted + granted / 4).contains(&size);
+    let request = Request { is_creeping, ..request };
     let is_at_home = replacement.pool.is_some_and(|pool| std::ptr::eq(pool, block.pool()));
     let mut moved = None;
     if block.is_small() {
@@ -40,7 +46,9 @@ pub(crate) fn reallocate<E>(
         if !block.pool().has_waiters() {
             // A move into dirty memory comes before growth into new memory, or each block that came
             // to lie at the top of the heap would raise the top for good.
-            moved = allocate(block.pool(), thread, request.growing().with(Effort::Dirty)).ok();
+            if !is_creeping {
+                moved = allocate(block.pool(), thread, request.growing().with(Effort::Dirty)).ok();
+            }
             if moved.is_none() && resize(&mut block, thread, request.with(Effort::Grow)) {
                 return Ok(block.into_block());
             }
@@ -73,7 +81,9 @@ fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
     if (request.size > before && pool.has_waiters()) || !pool.resize(thread, block, request) {
         return false;
     }
-    tracking::count_resize(pool, thread, block.address(), before, block.size());
+    if tracking::count_resize(pool, thread, block.address(), before, block.size()) {
+        thread.decay_if_due();
+    }
     if block.size() < before {
         pool.wake_waiters();
     }

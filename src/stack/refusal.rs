@@ -27,9 +27,9 @@ impl Refused {
     pub(crate) fn into_error(self) -> AllocError {
         let Self { pool, size, mut refusal, waited } = self;
         let node = pool.budget().root();
-        let (stats, held) = (tracking::read(node.meter()), node.charged());
+        let (live, held) = (tracking::live_bytes(node.meter(), pool.threads()), node.charged());
         // Memory that is left to first touch counts against the limit too.
-        let live = stats.live_bytes() + held.saturating_sub(stats.held_bytes());
+        let live = live + held.saturating_sub(node.meter().held());
         let limit = match refusal.cause {
             Cause::TooLarge => Some(pool.budget().lowest_limit()).filter(|&it| it != usize::MAX),
             _ => node.own_limit(),

@@ -33,19 +33,21 @@ pub(crate) fn uncount_block(
     count_loss(pool, thread, size, 1)
 }
 
+/// Returns whether it is time to think of decay.
 pub(super) fn count_resize(
     pool: &'static Pool,
     thread: &Thread,
     address: usize,
     from: usize,
     to: usize,
-) {
-    match to.cmp(&from) {
+) -> bool {
+    let is_due = match to.cmp(&from) {
         std::cmp::Ordering::Greater => count_gain(pool, thread, to - from, 0, to),
         std::cmp::Ordering::Less => count_loss(pool, thread, from - to, 0),
-        std::cmp::Ordering::Equal => return,
+        std::cmp::Ordering::Equal => return false,
     };
     trace::resized(pool, address, to);
+    is_due
 }
 
 /// Counts `bytes` more as live, in a block that now has `block_size`.
@@ -63,13 +65,14 @@ fn count_gain(
         let (allocated_bytes, allocations) = (bytes as u64, blocks);
         Totals { allocated_bytes, allocations, ..Totals::default() }.retire(counters);
         publish(counters, bytes as isize);
+        thread.pass_checkpoint(None, counters);
         return true;
     };
     // The first block of each size comes this way, so the fast path need not look.
     stats.note_block(counters, block_size);
     let is_due = stats.allocated.add(bytes, blocks);
     if is_due {
-        stats.pass_checkpoint(counters, block_size);
+        thread.pass_checkpoint(Some(stats), counters);
     }
     // Without other writers this costs nothing, and makes the peak exact for large blocks.
     if pool.threads() == 1 {
@@ -86,11 +89,12 @@ fn count_loss(pool: &'static Pool, thread: &Thread, bytes: usize, blocks: u64) -
         let (freed_bytes, remote_frees) = (bytes as u64, if is_away { blocks } else { 0 });
         Totals { freed_bytes, frees: blocks, remote_frees, ..Totals::default() }.retire(counters);
         publish(counters, -(bytes as isize));
+        thread.pass_checkpoint(None, counters);
         return true;
     };
     let is_due = stats.freed.add(bytes, blocks);
     if is_due {
-        stats.pass_checkpoint(counters, bytes);
+        thread.pass_checkpoint(Some(stats), counters);
     }
     is_due
 }
@@ -110,6 +114,21 @@ pub(crate) fn read(meter: &Meter) -> Stats {
     raise(&counters.peak, live);
     let node = counters.identity().map_or(NodeId::new(0), |(_, node)| node);
     Stats::from_parts(counters, node, counters.limit(), totals, [live, held])
+}
+
+/// The live bytes, for a refusal. Those can come in storms, so with many threads they are added up
+/// only now and then, and in between only what the threads publish is followed.
+pub(super) fn live_bytes(meter: &Meter, threads: usize) -> usize {
+    const FEW_THREADS: usize = 32;
+    let published = || meter.counters().published_live.load(Relaxed);
+    if threads > FEW_THREADS
+        && let Some(unpublished) = meter.recent_unpublished()
+    {
+        return ((published() + unpublished).max(0) as usize).min(meter.held());
+    }
+    let live = read(meter).live_bytes();
+    meter.note_unpublished(live as isize - published());
+    live
 }
 
 pub(crate) fn reset_peaks(meter: &Meter) {

@@ -1,10 +1,10 @@
 //! Where committed memory is counted. Relaxed throughout: figures publish no other memory.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize};
 
 use super::{Counters, raise, segment};
-use crate::os::{Extent, Kernel, StaticRef, metadata};
+use crate::os::{Extent, Kernel, StaticRef, metadata, process};
 use crate::types::Refusal;
 
 /// Is told the address and size of memory that was committed (`true`) or given back.
@@ -22,13 +22,19 @@ pub(crate) struct Meter {
     /// The counters only mirror this, because the child of a raw `clone` goes on sharing them.
     held: AtomicUsize,
     counters: &'static Counters,
+    /// What threads had not published when they were last added up, and until when that will do.
+    unpublished: (AtomicIsize, AtomicU64),
 }
 
 impl Meter {
     pub(crate) fn new(kernel: &dyn Kernel) -> Result<&'static Self, Refusal> {
         let private = || metadata::place(kernel, None, Counters::default);
         let counters = segment::new_row().map_or_else(private, Ok)?;
-        metadata::place(kernel, None, || Self { held: AtomicUsize::new(0), counters })
+        metadata::place(kernel, None, || Self {
+            held: AtomicUsize::new(0),
+            counters,
+            unpublished: Default::default(),
+        })
     }
 
     #[inline]
@@ -38,6 +44,16 @@ impl Meter {
 
     pub(crate) fn held(&self) -> usize {
         self.held.load(Relaxed)
+    }
+
+    pub(crate) fn note_unpublished(&self, bytes: isize) {
+        self.unpublished.0.store(bytes, Relaxed);
+        self.unpublished.1.store(process::coarse_millis() + 100, Relaxed);
+    }
+
+    pub(crate) fn recent_unpublished(&self) -> Option<isize> {
+        let (bytes, until) = &self.unpublished;
+        (process::coarse_millis() < until.load(Relaxed)).then(|| bytes.load(Relaxed))
     }
 
     pub(crate) fn add(&self, bytes: usize) {

@@ -41,33 +41,37 @@ impl Totals {
 
     /// Leaves a pool's totals where other processes can read them.
     pub(crate) fn share(&self, counters: &Counters) {
-        let Self { allocated_bytes, freed_bytes, allocations, frees, remote_frees } = *self;
-        let totals = [allocated_bytes, freed_bytes, allocations, frees, remote_frees];
-        for (sum, total) in counters.sums.iter().zip(totals) {
+        for (sum, total) in counters.sums.iter().zip(self.to_array()) {
             sum.fetch_max(total, Relaxed);
         }
     }
 
     /// The most that can be known from the counters alone.
     pub(crate) fn shared(counters: &Counters) -> Self {
-        let (sums, retired) = (&counters.sums, Self::retired(counters));
-        Self {
-            allocated_bytes: sums[0].load(Relaxed).max(retired.allocated_bytes),
-            freed_bytes: sums[1].load(Relaxed).max(retired.freed_bytes),
-            allocations: sums[2].load(Relaxed).max(retired.allocations),
-            frees: sums[3].load(Relaxed).max(retired.frees),
-            remote_frees: sums[4].load(Relaxed).max(retired.remote_frees),
-        }
+        let sums = Self::from_array(counters.sums.each_ref().map(|sum| sum.load(Relaxed)));
+        sums.pairwise(Self::retired(counters), u64::max)
+    }
+
+    pub(crate) fn to_array(self) -> [u64; 5] {
+        [self.allocated_bytes, self.freed_bytes, self.allocations, self.frees, self.remote_frees]
+    }
+
+    pub(crate) fn from_array(totals: [u64; 5]) -> Self {
+        let [allocated_bytes, freed_bytes, allocations, frees, remote_frees] = totals;
+        Self { allocated_bytes, freed_bytes, allocations, frees, remote_frees }
+    }
+
+    fn pairwise(self, other: Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        let (these, those) = (self.to_array(), other.to_array());
+        Self::from_array(std::array::from_fn(|index| combine(these[index], those[index])))
     }
 
     pub(crate) fn plus(self, other: Self) -> Self {
-        Self {
-            allocated_bytes: self.allocated_bytes.wrapping_add(other.allocated_bytes),
-            freed_bytes: self.freed_bytes.wrapping_add(other.freed_bytes),
-            allocations: self.allocations.wrapping_add(other.allocations),
-            frees: self.frees.wrapping_add(other.frees),
-            remote_frees: self.remote_frees.wrapping_add(other.remote_frees),
-        }
+        self.pairwise(other, u64::wrapping_add)
+    }
+
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.pairwise(other, u64::wrapping_sub)
     }
 
     pub(crate) fn live(&self) -> isize {

@@ -57,3 +57,9 @@ fn dense_blocks_still_get_huge_pages() {
         assert!(figures("dense_blocks_fill_the_heap")[1] > 96);
     }
 }
+
+/// glibc is no control here, since its moves copy nothing.
+#[test]
+fn buffers_that_grow_by_small_steps_are_seldom_copied() {
+    assert!(figures("two_buffers_creep_in_turn")[1] < 2 * 128);
+}

@@ -3,6 +3,7 @@
 mod c_library;
 #[path = "../../src/testing/child.rs"]
 mod child;
+mod decay;
 mod footprint;
 #[allow(unsafe_code)]
 mod forks;

@@ -1,11 +1,11 @@
-//! Start-up, the release of memory, cold growth, and calls that name a node.
+//! Start-up, the release of memory, long calls, cold growth, and calls that name a node.
 
 use numapool_benches::probes::memory_mib;
 
 use crate::contender::Contender::{self, *};
 use crate::contender::Field;
 use crate::report::{table, time};
-use crate::sample::in_turns;
+use crate::sample::{Summary, in_turns};
 use crate::{Outcome, spawn};
 
 fn label(contender: Contender) -> String {
@@ -45,6 +45,63 @@ fn release(field: &Field) -> Outcome<String> {
     let header =
         ["Allocator", "Peak", "2 s later", "After trim", "After trim, one 4 MiB block live"];
     Ok(table("Resident MiB once 1 GiB of mixed blocks is freed", &header, rows))
+}
+
+/// Each scene is a probe's arguments, and `columns` makes cells of its results.
+fn scenes(
+    field: &Field,
+    runs: usize,
+    title: &str,
+    header: &[&str],
+    scenes: &[&[&str]],
+    columns: fn(&[Summary]) -> Vec<String>,
+) -> Outcome<String> {
+    let entrants = [(Preload, "off"), (Preload, "on"), (Mimalloc, ""), (Jemalloc, ""), (Glibc, "")];
+    let name = |(contender, background)| {
+        label(contender) + if background == "on" { ", background" } else { "" }
+    };
+    let mut rows = entrants.map(|entrant| vec![name(entrant)]);
+    for scene in scenes {
+        let results = in_turns(&entrants, runs, |&(contender, background)| {
+            let mut worker = field.worker(contender, scene);
+            worker.env("NUMAPOOL_BACKGROUND", background);
+            spawn::figures(worker)
+        })?;
+        rows.iter_mut().zip(results).for_each(|(row, figures)| row.extend(columns(&figures[1..])));
+    }
+    Ok(table(title, header, rows.into_iter()))
+}
+
+pub fn latency(field: &Field, runs: usize) -> Outcome<String> {
+    eprintln!("bench: latency");
+    let calls = scenes(
+        field,
+        runs,
+        "The 99.99th percentile and the worst of a free and an allocation",
+        &["Allocator", "Steady", "Beside 5,000 idle threads", "After 4 GiB is freed"],
+        &[
+            &["latency", "0", "0", "2"],
+            &["latency", "0", "5000", "2"],
+            &["latency", "4096", "0", "3"],
+        ],
+        |figures| {
+            vec![format!(
+                "{:.2} µs, {:.2} ms, {:.0} MiB",
+                figures[0].median / 1e3,
+                figures[1].median / 1e6,
+                figures[2].median
+            )]
+        },
+    )?;
+    let idle = scenes(
+        field,
+        1,
+        "Resident MiB 4 s after a free",
+        &["Allocator", "400 MiB, then 100 calls a second", "1 GiB, then asleep"],
+        &[&["trickle", "400", "100"], &["trickle", "1024", "0"]],
+        |figures| vec![format!("{:.0}", figures[0].median)],
+    )?;
+    Ok(calls + &idle)
 }
 
 fn timed(

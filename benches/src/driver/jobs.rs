@@ -70,12 +70,23 @@ fn gcc(field: &Field, contender: Contender) -> Outcome<Command> {
     Ok(command)
 }
 
+fn mariadb(field: &Field, contender: Contender) -> Outcome<Command> {
+    let mut command = field.command(contender, "bash");
+    command.arg("-c").arg(include_str!("../../programs/server.sh"));
+    Ok(command)
+}
+
 impl Job {
     pub fn all() -> Vec<Self> {
-        let programs: [(_, _, Program); 3] = [
+        let programs: [(_, _, Program); 4] = [
             ("python3", "builds, serialises and sorts objects, with `PYTHONMALLOC=malloc`", python),
             ("sqlite3", "fills, indexes and sorts a table in memory", sqlite),
             ("gcc", "compiles 150 functions at `-O2`", gcc),
+            (
+                "mariadb",
+                "a server starts, and answers eight clients at once with joins and JSON",
+                mariadb,
+            ),
         ];
         let workloads = WORKLOADS.map(|(name, group, description)| Self {
             name,

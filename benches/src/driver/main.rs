@@ -35,18 +35,21 @@ struct Args {
     /// Draw the ratios to mimalloc in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// Only these workloads; `extras` names the measurements of start-up, release and growth
+    /// Only these workloads; `extras` names the measurements of start-up, release and growth,
+    /// and `latency` those of long calls and idle memory
     workloads: Vec<String>,
 }
 
 fn run(args: &Args) -> Outcome<()> {
     let field = Field::new(&args.libraries)?;
     let all = Job::all();
-    let is_known = |name: &&String| *name == "extras" || all.iter().any(|job| job.name == *name);
+    let is_known = |name: &&String| {
+        ["extras", "latency"].contains(&name.as_str()) || all.iter().any(|job| job.name == *name)
+    };
     if let Some(unknown) = args.workloads.iter().find(|name| !is_known(name)) {
         let names: Vec<_> = all.iter().map(|job| job.name).collect();
         return Err(format!(
-            "{unknown:?} is no workload; choose from {}, extras",
+            "{unknown:?} is no workload; choose from {}, extras, latency",
             names.join(", ")
         )
         .into());
@@ -65,6 +68,9 @@ fn run(args: &Args) -> Outcome<()> {
     }
     if is_chosen("extras") {
         print!("{}", extras::tables(&field, runs)?);
+    }
+    if is_chosen("latency") {
+        print!("{}", extras::latency(&field, runs)?);
     }
     Ok(())
 }

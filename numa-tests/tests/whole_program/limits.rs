@@ -7,6 +7,7 @@ use std::time::Duration;
 use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::Cgroup;
 use numa_tests::{HostFile, MIB, NUMAPOOL, Test, c_program, sys};
+use numapool::NumaAlloc;
 
 use crate::heap::{Block, Heap, written};
 use crate::launch::{LIBRARY, Plan};
@@ -24,6 +25,7 @@ pub fn plans() -> Vec<Plan> {
     vec![
         with(plan!(null_comes_near_the_limit), &[LIMIT, "NUMAPOOL_WHEN_FULL=fail"]),
         with(plan!(the_other_node_takes_over), &[LIMIT]),
+        with(plan!(small_spills_are_all_counted_and_end_with_the_shortage), &[LIMIT]),
         with(plan!(each_node_has_its_own_limit), &["NUMAPOOL_LIMIT=0=32M,1=25%"]),
         with(plan!(a_free_serves_a_waiter), &[LIMIT, "NUMAPOOL_WHEN_FULL=wait:60s"]),
         with(plan!(memory_left_to_first_touch_is_bounded), &[LIMIT]),
@@ -129,4 +131,31 @@ fn strict_spans_nodes_for_what_none_can_hold(heap: Heap) {
     let census = written(&mut block);
     assert!(census.on(0) > 0 && census.on(1) > 0, "{census:?}");
     assert!(heap.try_block(240 * MIB).is_none());
+}
+
+fn small_spills_are_all_counted_and_end_with_the_shortage(heap: Heap) {
+    const SPILLED: usize = 10_000;
+    sys::move_to_node(1);
+    let mut small = Vec::with_capacity(SPILLED);
+    let large: Vec<_> = (0..70).map(|_| heap.block(MIB)).collect();
+    let _in_the_gaps: Vec<_> = (0..4000).map(|_| heap.block(700)).collect();
+    // Asking allocates too.
+    let spills = || {
+        let nodes = NumaAlloc::stats();
+        [nodes[0].spills_in(), nodes[1].spills_out()]
+    };
+    let before = (heap == Heap::GlobalAlloc).then(spills);
+    small.extend((0..SPILLED).map(|_| heap.block(700)));
+    if let Some(before) = before {
+        for (after, before) in spills().into_iter().zip(before) {
+            assert!(
+                (SPILLED..SPILLED + 4).contains(&((after - before) as usize)),
+                "{before} {after}"
+            );
+        }
+    }
+    written(&mut small).assert_all_on(0);
+    small.truncate(SPILLED / 2);
+    drop(large);
+    written(&mut [(); 100].map(|()| heap.block(700))).assert_all_on(1);
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use numa_tests::{MIB, guest, sys};
+use numa_tests::{MIB, guest, nodes, sys};
 
 use crate::heap::{Heap, written};
 use crate::launch::Plan;
@@ -58,6 +58,7 @@ fn a_freed_block_is_no_longer_charged(heap: Heap) {
         let kib = meminfo.split("Committed_AS:").nth(1).unwrap().split_whitespace().next();
         kib.unwrap().parse::<usize>().unwrap() << 10
     };
+    let other_cpus = nodes::cpus_of(1);
     sys::move_to_node(0);
     let before = charged();
     drop(heap.block(300 * MIB));
@@ -70,6 +71,7 @@ fn a_freed_block_is_no_longer_charged(heap: Heap) {
     // What was mapped over is still bound to the node.
     if heap != Heap::Glibc {
         let mut again = [heap.block(40 * MIB)];
-        sys::run_on_node(1, || written(&mut again)).assert_all_on(0);
+        sys::set_affinity(&other_cpus);
+        written(&mut again).assert_all_on(0);
     }
 }

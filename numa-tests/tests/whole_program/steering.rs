@@ -15,6 +15,7 @@ pub fn plans() -> Vec<Plan> {
         plan!(a_block_grows_on_its_new_owners_node),
         plan!(a_chosen_node_overrides_the_threads),
         plan!(a_roaming_threads_very_large_blocks_go_by_first_touch),
+        plan!(scratch_is_reused_and_arrays_still_land_beside_their_workers),
         plan!(a_memoryless_node_uses_its_nearest).on(&[OddNodes]),
         plan!(any_node_with_memory_can_be_chosen).on(&[OddNodes, ManyNodes]),
     ]
@@ -76,6 +77,24 @@ fn a_roaming_threads_very_large_blocks_go_by_first_touch(heap: Heap) {
     }
     let _small = heap.mixture(8 * MIB);
     assert_eq!(heap.live_bytes(None), 0);
+}
+
+fn scratch_is_reused_and_arrays_still_land_beside_their_workers(heap: Heap) {
+    let fill_on = |node, size| {
+        let mut array = [heap.block(size)];
+        sys::run_on_node(node, || written(&mut array)).assert_all_on(node);
+    };
+    // Pages on the asking thread's node are no proof that it has filled them.
+    [0, 0, 0, 1, 1, 1, 0].into_iter().for_each(|node| fill_on(node, 32 * MIB));
+    // The scheduler may move the thread to the other node, which starts the proof again.
+    let is_reused = (0..30).any(|_| {
+        let mut scratch = [heap.block(32 * MIB)];
+        let before = Census::of([scratch[0].addresses()]);
+        written(&mut scratch);
+        before.on(0) + before.on(1) == before.total()
+    });
+    assert!(is_reused);
+    [0, 1].into_iter().for_each(|node| fill_on(node, 20 * MIB));
 }
 
 fn a_memoryless_node_uses_its_nearest(heap: Heap) {

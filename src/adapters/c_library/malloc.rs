@@ -35,6 +35,10 @@ extern "C" fn on_load() {
         super::operators::are_throwing_forms_ours();
         // The log needs a thread, which libc cannot start any earlier.
         trace::start_from_environment();
+        if crate::config::is_background_on() {
+            pool::prepare_process();
+            pool::background::start();
+        }
     });
 }
 
@@ -63,9 +67,16 @@ pub(super) fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
 /// `align` must be a power of two.
 #[inline(always)]
 pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
+    #[inline(never)]
+    extern "C" fn after_miss(size: usize, align: usize) -> *mut c_void {
+        match pool::allocate_spilled(size, align) {
+            Some(block) => block.as_ptr().cast(),
+            None => allocate_slowly(size, align),
+        }
+    }
     match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
-        None => allocate_slowly(size, align),
+        None => after_miss(size, align),
     }
 }
 

@@ -27,7 +27,7 @@ use summary::Summary;
 Signals and the exit status are the program's own. Status 126 means that it could not be started, \
 and 127 that it was not found.
 
-Settings: NUMAPOOL_POLICY, NUMAPOOL_LIMIT and NUMAPOOL_WHEN_FULL (as the flags, which override them), \
+Settings: NUMAPOOL_POLICY, NUMAPOOL_LIMIT, NUMAPOOL_WHEN_FULL and NUMAPOOL_BACKGROUND (as the flags, which override them), \
 NUMAPOOL_SYSCALLS (minimal, for programs that confine themselves with seccomp), NUMAPOOL_HUGE_PAGES (on or off), \
 NUMAPOOL_RELEASE_IDLE_MS (a number, or never), NUMAPOOL_LOG (a file for the memory log), \
 NUMAPOOL_STAT (off hides the figures from stat and top) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
@@ -44,6 +44,9 @@ pub struct Args {
     /// What a request does when its node is full: spill, fail or wait:500ms [default: spill]
     #[arg(long, value_name = "WHAT", value_parser = setting(WHEN_FULL))]
     when_full: Option<String>,
+    /// Start a thread in each process that gives idle memory back, even while the program sleeps
+    #[arg(long)]
+    background: bool,
     /// Print each node's peak, and any refusal, on stderr when the program has ended
     #[arg(long)]
     summary: bool,
@@ -104,6 +107,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     {
         command.envs(flag.iter().map(|value| (variable, value)));
     }
+    command.envs(args.background.then_some(("NUMAPOOL_BACKGROUND", "on")));
     let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
     let can_be_full =
         args.limit.is_some() || args.policy.is_some() || is_set(LIMIT) || is_set(POLICY);

@@ -74,6 +74,9 @@ fn start(asked: &Settings) -> &'static Machine {
     // The loader may make the first call to `malloc`, too early to start a thread.
     if cfg!(not(numapool_preload)) {
         crate::trace::start_from_environment();
+        if REGISTRY.setup.get().is_some_and(|setup| setup.settings.pool.background) {
+            pool::background::want();
+        }
     }
     machine
 }

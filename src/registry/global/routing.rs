@@ -12,7 +12,7 @@ use crate::os::{NodeMask, process};
 use crate::pool::{self, Thread};
 use crate::registry::entry::Entry;
 use crate::registry::slots::{Slot, Variant};
-use crate::types::{MIB, NodeId, Refusal};
+use crate::types::{KIB, MIB, NodeId, Refusal};
 
 /// From this size on, a block from a thread that roams is likely an array that others will fill.
 pub(super) const VERY_LARGE: usize = 16 * MIB;
@@ -101,6 +101,11 @@ pub(super) fn existing_entry(machine: &Machine, thread: &Thread) -> Option<&'sta
 
 /// A thread that cannot leave the node can place pages by touching them, without being moved.
 fn can_touch(machine: &Machine, thread: &Thread) -> bool {
+    // A thread that pins itself does so as it starts, so then the last answer is not trusted.
+    let known = &thread.steering.confinement;
+    if known.get() == Confinement::Roams as u8 && thread.allocated_by_default() < 256 * KIB {
+        known.set(0);
+    }
     !machine.is_strict && confinement(thread) == Confinement::ToItsPool
 }
 
@@ -229,7 +234,14 @@ fn follow_cpuset(machine: &Machine, now: u64) {
 
 /// Keeps a spill within the nodes that the thread has bound itself to.
 pub(super) fn keep_to_binding(nodes: &mut NodeMask) {
-    if let Ok(MemoryPolicy::Bind(bound)) = thread::memory_policy() {
-        nodes.intersect(&bound);
+    let is_trusted = process::coarse_millis() < Thread::current().steering.trusted_until.get();
+    let mut narrow = |policy: &MemoryPolicy| {
+        if let MemoryPolicy::Bind(bound) = policy {
+            nodes.intersect(bound);
+        }
+    };
+    match super::MACHINE.get().filter(|_| is_trusted) {
+        Some(machine) => narrow(&machine.inherited),
+        None => thread::memory_policy().iter().for_each(narrow),
     }
 }

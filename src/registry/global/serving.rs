@@ -24,6 +24,7 @@ pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
     // The pool may have found meanwhile that the thread has moved.
     if request.size < VERY_LARGE && thread.last_home() == home {
         thread.set_default_pool(entry.pool);
+        thread.note_served(entry.pool, request, &block);
     }
     Some(block)
 }

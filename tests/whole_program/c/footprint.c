@@ -63,6 +63,22 @@ static void realloc_moves_what_is_barely_written(void) {
     report("VmHWM:");
 }
 
+/* Prints what the moves have carried. */
+static void two_buffers_creep_in_turn(void) {
+    char *buffers[2] = {take(MIB), take(MIB)};
+    size_t moved = 0;
+    for (size_t size = MIB; size < 128 * MIB; size += MIB) {
+        for (size_t n = 0; n < COUNT(buffers); n++) {
+            uintptr_t before = (uintptr_t)buffers[n];
+            buffers[n] = written(realloc(buffers[n], size + MIB), size, size + MIB);
+            moved += (uintptr_t)buffers[n] == before ? 0 : size;
+            take(2 * KIB);
+        }
+    }
+    for (size_t at = 0; at < 128 * MIB; at += PAGE) CHECK(buffers[0][at] == 1 && buffers[1][at] == 1);
+    printf("%zu\n", moved / MIB);
+}
+
 static void one_page_of_each_block_is_written(void) {
     for (int n = 0; n < 2000; n++) written(malloc(256 * KIB), 0, 1);
     report("VmHWM:");
@@ -231,6 +247,7 @@ int main(int argc, char **argv) {
     CASE(scratch_buffers_keep_growing)
     CASE(realloc_doubles_between_other_blocks)
     CASE(realloc_moves_what_is_barely_written)
+    CASE(two_buffers_creep_in_turn)
     CASE(one_page_of_each_block_is_written)
     CASE(a_sparse_table_follows_dense_blocks)
     CASE(a_zeroed_table_follows_a_dense_block)
