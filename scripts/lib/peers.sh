@@ -21,12 +21,16 @@ build_peer() {
         -pthread -o "$library"
 }
 
+# Those that need no peer's crate but mimalloc's.
+build_workers() { cargo build --locked --release --package numapool-benches --no-default-features; }
+
+build_own_preload() { install -D -- "$("$root/scripts/build-preload" | tail -n 1)" "$libraries/libnumapool.so"; }
+
 # Leaves libnumapool.so, libmimalloc.so and libsnmalloc.so in $libraries.
 build_preloads() {
     local mimalloc snmalloc
     need_packages g++
-    mkdir -p -- "$libraries"
-    cp -- "$("$root/scripts/build-preload" | tail -n 1)" "$libraries/"
+    build_own_preload
     mimalloc=$(source_of libmimalloc-sys)/mimalloc
     build_peer libmimalloc.so cc -DMI_MALLOC_OVERRIDE -DMI_SHARED_LIB -DMI_SHARED_LIB_EXPORT -DMI_DEBUG=0 \
         -I "$mimalloc/include" "$mimalloc/src/static.c"

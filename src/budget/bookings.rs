@@ -84,13 +84,20 @@ impl Booking<'_> {
                 self.replace(untouched, Stage::Granted);
                 return Ok(());
             };
-            self.replace(0, Stage::Checking);
+            let [still_granted, _] = self.replace(0, Stage::Checking);
+            // What was touched meanwhile has counted twice: as booked, and in the kernel's files.
+            let was_outdated = still_granted.total < granted.total;
             clashes += 1;
-            if others == granted || clashes == MOST_CLASHES || !refusal.cause.is_shortage() {
+            if (others == granted && !was_outdated)
+                || clashes == MOST_CLASHES
+                || !refusal.cause.is_shortage()
+            {
                 return Err(refusal);
             }
-            check(self, granted)?;
-            process::nap(Duration::from_micros(50));
+            if !was_outdated {
+                check(self, still_granted)?;
+                process::nap(Duration::from_micros(50));
+            }
         }
     }
 

@@ -5,8 +5,8 @@
 //! preloaded library can come between.
 
 use std::ffi::{CStr, c_char, c_int, c_ulong, c_void};
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::{mem, ptr};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
@@ -123,10 +123,16 @@ fn thread_local_bytes() -> usize {
         }
         0
     }
-    let mut sum = 0usize;
-    // SAFETY: `add` takes this argument.
-    unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut sum).cast()) };
-    sum.next_multiple_of(auxiliary_value(libc::AT_PAGESZ))
+    // Asked once: it is fixed at start-up, and a forked child may find the loader's lock held for
+    // good. Relaxed: every thread would store the same.
+    static KNOWN: AtomicUsize = AtomicUsize::new(0);
+    if KNOWN.load(Relaxed) == 0 {
+        let mut sum = 1usize;
+        // SAFETY: `add` takes this argument.
+        unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut sum).cast()) };
+        KNOWN.store(sum.next_multiple_of(auxiliary_value(libc::AT_PAGESZ)), Relaxed);
+    }
+    KNOWN.load(Relaxed)
 }
 
 /// Starts a detached thread without Rust's allocator or its thread-local storage. The thread takes

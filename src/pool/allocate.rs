@@ -155,7 +155,7 @@ impl Pool {
                 && request.is_creeping
                 && request.align <= PAGE
                 && !self.source.is_visited()
-                && !self.source.is_space_scarce();
+                && self.source.address_space_limit().is_none();
             wants_runway.then(|| self.obtain(thread, Goal::Runway { bytes: size }, request).ok())?
         });
         let span = roomy.map_or_else(|| self.obtain(thread, goal, request), Ok)?;

@@ -30,6 +30,8 @@ static HAS_MAIN_ENDED: AtomicBool = AtomicBool::new(false);
 
 /// The coarse clock lags, and a pass that is not yet due would be put off by a whole period.
 const PERIOD: Duration = Duration::from_millis(DECAY_MILLIS + 10);
+/// Between two slices, so that it never spins on a lock that a caller holds.
+const PAUSE: Duration = Duration::from_micros(200);
 
 /// Starts the thread at the next allocation that takes the slow path.
 pub(crate) fn want() {
@@ -118,7 +120,9 @@ fn run() {
             break;
         }
         BELL.sleep(rings, PERIOD);
-        while may_work() && decay::slice(Thread::current(), process::coarse_millis(), 0) {}
+        while may_work() && decay::slice(Thread::current(), process::coarse_millis(), 0) {
+            BELL.sleep(BELL.rings(), PAUSE);
+        }
         if decay::has_work() {
             continue;
         }

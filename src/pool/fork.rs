@@ -126,6 +126,9 @@ fn in_child() {
                 pool.unlist(&mut caches, cache);
             }
         }
+        // A thread may have gone between counting its cache and marking it.
+        let is_stocked = own.is_some_and(|own| own.is_stocked.load(Relaxed));
+        pool.stocked.store(is_stocked.into(), Relaxed);
         pool.budget().end_transits(usize::MAX);
         pool.budget().root().counters().waiters.store(0, Relaxed);
         // Commits take no lock, so one may have come between the segment's copy and the fork.

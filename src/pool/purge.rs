@@ -3,7 +3,7 @@
 use super::page_heap::{PageHeap, Withdrawals};
 use super::size_class::PAGE;
 use super::span::{Edges, Span, State};
-use super::{Pool, Thread, pagemap};
+use super::{Pool, Thread, now_millis, pagemap};
 use crate::os::Extent;
 use crate::sub_allocator::{ALWAYS_MAPPED, HUGE_PAGE};
 use crate::types::{KIB, MIB};
@@ -163,6 +163,9 @@ impl Pool {
                 span.state = State::Retained;
                 span.edges = span.edges.without(Edges::REGION);
                 purged += span.len;
+            } else {
+                // So that decay goes on to other spans.
+                span.freed_at = now_millis();
             }
             let mut heap = self.heap.lock();
             let merged = heap.insert(span);

@@ -91,7 +91,7 @@ impl Pool {
             };
             caches.review.upcoming = cache.next_of_pool.get();
             cache.stats.report_spills(self.counters());
-            let is_idle = caches.review.see(cache, cache.stats.totals());
+            let is_idle = cache.stats.try_totals().is_some_and(|it| caches.review.see(cache, it));
             if may_empty && (is_idle || takes_busy) && cache.is_stocked.load(Acquire) {
                 caches.move_to_front(cache);
                 chosen += 1;

@@ -197,7 +197,7 @@ impl ThreadStats {
         }
     }
 
-    /// The fence pairs with the one in `totals`, and the Release with its first load.
+    /// The fence pairs with the one in `try_totals`, and the Release with its first load.
     #[inline]
     fn change(&self, change: impl FnOnce()) {
         let odd = self.version.load(Relaxed) | 1;
@@ -228,13 +228,18 @@ impl ThreadStats {
         self.spills_in.move_to(&counters.spills_in);
     }
 
+    /// From any thread. `None` if the owner is changing them.
+    pub(super) fn try_totals(&self) -> Option<Totals> {
+        let version = self.version.load(Acquire);
+        let totals = self.read();
+        fence(Acquire);
+        (version.is_multiple_of(2) && self.version.load(Relaxed) == version).then_some(totals)
+    }
+
     /// From any thread.
     pub(super) fn totals(&self) -> Totals {
         for reread in 0..MOST_REREADS {
-            let version = self.version.load(Acquire);
-            let totals = self.read();
-            fence(Acquire);
-            if version.is_multiple_of(2) && self.version.load(Relaxed) == version {
+            if let Some(totals) = self.try_totals() {
                 return totals;
             }
             if reread > 10 {

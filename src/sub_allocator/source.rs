@@ -200,9 +200,7 @@ impl Source {
         reserved: usize,
         roomy_align: usize,
     ) -> Result<Mapping, Refusal> {
-        let limit = self.kernel().address_space_limit();
-        self.is_space_scarce.store(limit.is_some(), Relaxed);
-        let (bytes, align) = match limit {
+        let (bytes, align) = match self.address_space_limit() {
             // A multiple of the request, so that more like it leave no unusable remainder.
             Some(limit) => ((limit / 64).min(GIB).next_multiple_of(least), HUGE_PAGE),
             None => {
@@ -337,6 +335,14 @@ impl Source {
         is_reset
     }
 
+    /// Asks the kernel, since the program can lower it at any time.
+    pub(crate) fn address_space_limit(&self) -> Option<usize> {
+        let limit = self.kernel().address_space_limit();
+        self.is_space_scarce.store(limit.is_some(), Relaxed);
+        limit
+    }
+
+    /// As of the last time that the kernel was asked.
     pub(crate) fn is_space_scarce(&self) -> bool {
         self.is_space_scarce.load(Relaxed)
     }

@@ -34,6 +34,7 @@ cases!(&["--background"];
     memory_goes_back_while_the_program_sleeps,
     it_takes_no_signal_and_sleeps_until_there_is_work,
     a_forked_child_starts_its_own,
+    a_child_needs_no_lock_of_the_loader,
     the_process_ends_with_the_programs_last_thread,
 );
 

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -91,6 +92,35 @@ static void a_forked_child_starts_its_own(void) {
     sleep_until_it_is_back();
 }
 
+static int holding[2], done[2];
+
+static int hold(struct dl_phdr_info *object, size_t size, void *unused) {
+    (void)object, (void)size, (void)unused;
+    char byte = 0;
+    CHECK(write(holding[1], &byte, 1) == 1 && read(done[0], &byte, 1) == 1);
+    return 1;
+}
+
+static void *hold_the_loaders_lock(void *unused) {
+    dl_iterate_phdr(hold, NULL);
+    return unused;
+}
+
+static void a_child_needs_no_lock_of_the_loader(void) {
+    pthread_t holder;
+    char byte;
+    int status;
+    CHECK(pipe(holding) == 0 && pipe(done) == 0);
+    CHECK(pthread_create(&holder, NULL, hold_the_loaders_lock, NULL) == 0 && read(holding[0], &byte, 1) == 1);
+    if (fork() == 0) {
+        alarm(60);
+        fill_and_free(64 * KIB);
+        _exit(threads() != 2);
+    }
+    CHECK(wait(&status) > 0 && status == 0);
+    CHECK(write(done[1], &byte, 1) == 1 && pthread_join(holder, NULL) == 0);
+}
+
 static void *outlive(void *main_thread) {
     CHECK(pthread_join((pthread_t)main_thread, NULL) == 0);
     for (int tick = 0; tick < 100; tick++) free(malloc(MIB)), usleep(1000);
@@ -109,6 +139,7 @@ int main(int argc, char **argv) {
     CASE(memory_goes_back_while_the_program_sleeps)
     CASE(it_takes_no_signal_and_sleeps_until_there_is_work)
     CASE(a_forked_child_starts_its_own)
+    CASE(a_child_needs_no_lock_of_the_loader)
     CASE(the_process_ends_with_the_programs_last_thread)
     return 2;
 }
