@@ -248,9 +248,13 @@ fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
 /// `address` must be a live block, which the caller gives up.
 #[cold]
 #[inline(never)]
-unsafe fn free_slowly(address: usize) {
-    // SAFETY: the caller's promise is passed on.
-    global::free(unsafe { LiveBlock::at(address) });
+unsafe fn free_slowly(address: usize, declined: pool::Declined) {
+    // SAFETY: the block is still live, and at most one of the two calls takes it.
+    unsafe {
+        if !declined.free_cached(address) {
+            global::free(LiveBlock::at(address));
+        }
+    }
 }
 
 /// # Safety
@@ -286,8 +290,8 @@ unsafe impl GlobalAlloc for NumaAlloc {
         let address = block.expose_provenance();
         // SAFETY: the caller gives up a live block, and at most one of the two calls takes it.
         unsafe {
-            if !pool::free_default_cached(address) {
-                free_slowly(address);
+            if let Err(declined) = pool::free_default_cached(address) {
+                free_slowly(address, declined);
             }
         }
     }

@@ -200,6 +200,7 @@ impl Pool {
         spans.iter().for_each(|&span| Tag::NONE.put_on(span));
         let mut heap = self.heap.lock();
         spans.iter().for_each(|&span| heap.give_back(span, 0, now));
+        self.note_idle(&heap);
     }
 
     /// Returns whether memory got past the thread's cache to the node.
@@ -239,7 +240,10 @@ impl Pool {
         let (start, bytes) = (block.address, span_bytes(request.size));
         if bytes < block.size {
             self.source.restore_settings(Extent::between(start + bytes, start + block.size));
-            self.heap.lock().give_back(start, bytes, now_millis());
+            let mut heap = self.heap.lock();
+            heap.give_back(start, bytes, now_millis());
+            self.note_idle(&heap);
+            drop(heap);
             if self.role == Role::FirstTouch {
                 self.purge(thread, Purge::Everything);
             }

@@ -57,7 +57,7 @@ impl Bins {
     /// Bins that are always both empty and full.
     pub(super) const fn without_slots() -> Self {
         let none = [ptr::null_mut(); CLASSES];
-        let charges = [Charge::of(0); CLASSES];
+        let charges = [Charge::of(0, false); CLASSES];
         Self { tops: none, floors: none, ceilings: none, charges, medium_bytes: 0 }
     }
 
@@ -68,10 +68,16 @@ impl Bins {
         let mut rest = slots.as_mut_ptr();
         for class in Class::all() {
             bins.floors[class.index()] = rest.wrapping_add(LOOKAHEAD);
-            bins.charges[class.index()] = Charge::of(class.size());
+            bins.charges[class.index()] = Charge::of(class.size(), false);
             rest = rest.wrapping_add(LOOKAHEAD + most_cached(class.index()));
         }
         Self { tops: bins.floors, ceilings: bins.floors, ..bins }
+    }
+
+    pub(super) fn set_charges(&mut self, is_wary: bool) {
+        for class in Class::all() {
+            self.charges[class.index()] = Charge::of(class.size(), is_wary);
+        }
     }
 
     /// Gives the slots' memory back to the kernel. Every bin must be empty.

@@ -11,7 +11,7 @@ use super::pagemap::{self, Tag, record};
 use super::size_class::{MIN_ALIGN, PAGE};
 use super::span::Span;
 use super::thread_cache::ThreadCache;
-use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, zeroing};
+use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, thread_slot, zeroing};
 use crate::types::{KIB, MIB};
 
 /// From this size on, asking the kernel which pages exist costs little beside clearing them.
@@ -42,12 +42,14 @@ impl Block {
 
     #[inline(always)]
     pub(crate) fn as_ptr(&self) -> *mut u8 {
+        // SAFETY: the kernel never picks address zero for a mapping.
+        unsafe { std::hint::assert_unchecked(self.address != 0) };
         ptr::with_exposed_provenance_mut(self.address)
     }
 
     #[inline(always)]
     pub(crate) fn into_slice(self) -> NonNull<[u8]> {
-        // SAFETY: the kernel never picks address zero for a mapping.
+        // SAFETY: as in `as_ptr`.
         NonNull::slice_from_raw_parts(unsafe { NonNull::new_unchecked(self.as_ptr()) }, self.size)
     }
 
@@ -192,7 +194,7 @@ pub(crate) fn allocate_cached(key: Key, size: usize, align: usize) -> Option<Blo
 pub(crate) fn allocate_default_cached(size: usize, align: usize) -> Option<Block> {
     let class = Class::small(size, align)?;
     // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
-    unsafe { Thread::current().default_cache().enter_if(Key::admits_fast_path) }?.take(class)
+    unsafe { thread_slot::default_cache().enter_if(Key::admits_fast_path) }?.take(class)
 }
 
 /// Frees a block if it is small and of the pool that `key` names, and returns its size.
@@ -210,25 +212,47 @@ pub(crate) unsafe fn free_cached(key: Key, address: usize) -> Option<usize> {
     }
 }
 
-/// As [`free_cached`], for any pool, and fastest for the thread's default. Declines a null pointer.
+/// As [`free_cached`], for the thread's default pool. Declines a null pointer.
 ///
 /// # Safety
 ///
 /// As for [`free_cached`].
 #[inline(always)]
-pub(crate) unsafe fn free_default_cached(address: usize) -> bool {
-    let Some(tag) = Tag::of_block(address) else { return false };
-    let thread = Thread::current();
-    // SAFETY: the cache is this thread's and not entered. No tag matches the key of a cache that
-    // is shut, and one that matches gives the class.
-    let put = |cache: &'static ThreadCache| unsafe {
-        let (mut cache, class) = cache.enter_with(|key| tag.small_class_in(key))?;
-        Some(cache.put(class, address))
-    };
-    put(thread.default_cache()).unwrap_or_else(|| {
-        std::hint::cold_path();
-        put(thread.slot(tag.as_key())).unwrap_or(false)
-    })
+pub(crate) unsafe fn free_default_cached(address: usize) -> Result<(), Declined> {
+    let tag = Tag::of_block(address).ok_or(Declined(Tag::NONE))?;
+    // SAFETY: the caller's promise is passed on, and the cache is this thread's.
+    unsafe { put(thread_slot::default_cache(), tag, address) }.then_some(()).ok_or(Declined(tag))
+}
+
+/// What the fast path has learnt of a block that it did not take.
+#[repr(transparent)]
+pub(crate) struct Declined(Tag);
+
+impl Declined {
+    /// Tries the thread's cache for the block's own pool, which may be another node's. This is apart
+    /// so that the common case runs straight through.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be the block that was declined, which the caller gives up if the result is `true`.
+    #[inline(always)]
+    pub(crate) unsafe fn free_cached(self, address: usize) -> bool {
+        // SAFETY: the caller's promise is passed on, and the cache is this thread's.
+        unsafe { put(Thread::current().slot(self.0.as_key()), self.0, address) }
+    }
+}
+
+/// # Safety
+///
+/// `cache` must be one of this thread's, and `tag` that of the live block at `address`, or none.
+#[inline(always)]
+unsafe fn put(cache: &'static ThreadCache, tag: Tag, address: usize) -> bool {
+    // SAFETY: the cache is not entered. No tag matches the key of a cache that is shut, and one that
+    // matches gives the class.
+    unsafe {
+        let entered = cache.enter_with(|key| tag.small_class_in(key));
+        entered.is_some_and(|(mut cache, class)| cache.put(class, address))
+    }
 }
 
 /// The granted size of the live block at `address`, if it is small.

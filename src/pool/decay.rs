@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::page_heap::PageHeap;
 use super::purge::Purge;
 use super::size_class::{CLASSES, Class};
 use super::thread_stats::{MOST_PACE, ThreadStats};
@@ -14,6 +15,7 @@ use super::{Pool, Thread, all_pools, background};
 use crate::os::process;
 use crate::stats::Counters;
 use crate::sub_allocator::HUGE_PAGE;
+use crate::types::MIB;
 
 /// Between two looks at a thread's cache.
 pub(super) const DECAY_MILLIS: u64 = 250;
@@ -24,6 +26,8 @@ const GAP_MILLIS: u64 = 3;
 const SLICE_NANOS: u64 = 750_000;
 /// A thread whose checkpoints are this far apart is given closer ones.
 const SELDOM_MILLIS: u64 = 16;
+/// Less free memory than this, or than an eighth of the pool, can wait for a late checkpoint.
+const MUCH_IDLE: usize = 8 * MIB;
 const MILLIS_PER_CLASS: u64 = DECAY_MILLIS / CLASSES as u64;
 
 /// A thread's part in decay. Times are coarse milliseconds. All zeros is how it starts.
@@ -56,8 +60,9 @@ impl Thread {
 
     /// Follows a checkpoint, once the call is otherwise done. Runs no user's code.
     #[inline]
-    pub(crate) fn decay_if_due(&self) {
+    pub(crate) fn decay_if_due(&self, pool: &'static Pool) {
         background::nudge();
+        self.set_wary(pool, pool.has_much_idle.load(Relaxed) && !background::is_running());
         let now = self.turns.last_checkpoint.get();
         if now / MILLIS_PER_CLASS != self.turns.last_turn.get() {
             self.take_turn(now);
@@ -96,6 +101,15 @@ impl Pool {
         self.idle_delay.is_some() && !self.is_closed() && !self.has_waiters()
     }
 
+    /// For when memory has come back to the `heap`, or may have left it.
+    #[inline]
+    pub(super) fn note_idle(&self, heap: &PageHeap) {
+        let is_much = heap.dirty.bytes() > MUCH_IDLE.max(self.source.committed() / 8);
+        if is_much != self.has_much_idle.load(Relaxed) {
+            self.has_much_idle.store(is_much, Relaxed);
+        }
+    }
+
     /// What visitors have registered is costly to register again, and so never decays.
     fn next_purge(&self, now: u32) -> Option<Purge> {
         let delay = self.idle_delay.filter(|_| !self.may_have_visitors())?;
@@ -113,6 +127,9 @@ impl Pool {
                 return true;
             }
             has_purged = true;
+        }
+        if self.has_much_idle.load(Relaxed) {
+            self.note_idle(&self.heap.lock());
         }
         if has_purged && self.source.is_space_scarce() {
             self.release_reservations();

@@ -17,8 +17,10 @@ const SOON_MILLIS: u32 = 1000;
 
 pub(super) struct Footprint {
     peak_in_use: usize,
-    /// The bytes of the requests that a span which was given back could have served.
+    /// The bytes that were given back and then committed again, other than to reach a new peak.
     regret: usize,
+    /// Those that have not been regretted yet.
+    given_back: usize,
     largest_given_back: usize,
     largest_kept: usize,
     /// The last vast block that went back as it was freed: its size, and when.
@@ -29,6 +31,7 @@ impl Footprint {
     pub(super) const NEW: Self = Self {
         peak_in_use: 0,
         regret: 0,
+        given_back: 0,
         largest_given_back: 0,
         largest_kept: LARGEST_KEPT,
         last_vast: (0, 0),
@@ -43,10 +46,12 @@ impl Footprint {
         growth: usize,
         needed: usize,
     ) -> usize {
-        if needed <= self.largest_given_back {
-            self.regret = self.regret.saturating_add(needed);
+        let in_use = committed.saturating_sub(dirty) + growth;
+        if needed <= self.largest_given_back || in_use <= self.peak_in_use {
+            self.regret = self.regret.saturating_add(needed.min(self.given_back));
+            self.given_back = self.given_back.saturating_sub(needed);
         }
-        self.peak_in_use = self.peak_in_use.max(committed.saturating_sub(dirty) + growth);
+        self.peak_in_use = self.peak_in_use.max(in_use);
         let peak = self.peak_in_use;
         let slack = 8 * MIB + (peak / 8).saturating_add(self.regret).min(peak / 2);
         (committed + growth).saturating_sub(peak + slack).min(dirty)
@@ -72,7 +77,8 @@ impl Footprint {
         self.largest_kept = LARGEST_KEPT;
     }
 
-    pub(super) fn note_given_back(&mut self, largest: usize) {
+    pub(super) fn note_given_back(&mut self, bytes: usize, largest: usize) {
+        self.given_back = self.given_back.saturating_add(bytes.max(largest));
         self.largest_given_back = largest;
     }
 }

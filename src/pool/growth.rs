@@ -104,7 +104,7 @@ impl Pool {
         let excess = excess.min(dirty.saturating_sub(self.idle_bytes_to_keep(needed)));
         if excess > 0 {
             let largest = heap.dirty.largest();
-            heap.footprint.note_given_back(largest);
+            heap.footprint.note_given_back(excess, largest);
         }
         excess
     }

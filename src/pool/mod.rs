@@ -68,7 +68,7 @@ use std::time::Duration;
 #[cfg(numapool_preload)]
 pub(crate) use block::small_size;
 pub(crate) use block::{
-    Block, LiveBlock, allocate_cached, allocate_default_cached, free_cached, free_default_cached,
+    Block, Declined, LiveBlock, allocate_cached, allocate_default_cached, free_cached, free_default_cached,
     reallocate_cached, small_block_suits,
 };
 pub(crate) use cache_list::{divert_fast_paths, totals};
@@ -134,6 +134,8 @@ pub(crate) struct Pool {
     stocked: AtomicUsize,
     /// What each thread may cache of medium blocks. Relaxed, for the same reason.
     medium_budget: AtomicUsize,
+    /// Whether decay has enough to do for threads to keep their checkpoints close. Relaxed, likewise.
+    has_much_idle: AtomicBool,
     /// The size that a staging pool's next region may have. Relaxed, for the same reason.
     largest_region: AtomicUsize,
     /// Set when making other nodes' staging pools unregister regions did not let this pool register
@@ -189,7 +191,7 @@ impl Pool {
             stocked: AtomicUsize::new(0),
             medium_budget: AtomicUsize::new(0),
             largest_region: AtomicUsize::new(growth::LARGEST_REGION),
-            took_in_vain: AtomicBool::new(false),
+            took_in_vain: AtomicBool::new(false), has_much_idle: AtomicBool::new(false),
             density: Density::default(),
             older: StaticRef::empty(),
             purging: Lock::new(Rank::Purge, ()),

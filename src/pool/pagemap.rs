@@ -98,6 +98,7 @@ impl Key {
 /// All that a free needs, in one load: the pool and the class. Set on every page of a slab and on
 /// the first page of a larger block, and zero everywhere else.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
 pub(crate) struct Tag(u32);
 
 impl Tag {

@@ -17,7 +17,7 @@ pub(super) const MAX_SLAB_BLOCKS: usize = 512;
 
 /// Always below `CLASSES`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Class(u32);
+pub(crate) struct Class(usize);
 
 const fn size_of_class(index: usize) -> usize {
     if index < 8 { (index + 1) * MIN_ALIGN } else { (5 + index % 4) << (index / 4 + 3) }
@@ -92,26 +92,26 @@ impl Class {
     /// The medium class of a span for `size` bytes, if there is one.
     #[inline]
     pub(super) fn medium(size: usize) -> Option<Self> {
-        (SMALL_MAX < size && size <= MEDIUM_MAX).then(|| Self(class_of_size(size) as u32))
+        (SMALL_MAX < size && size <= MEDIUM_MAX).then(|| Self(class_of_size(size)))
     }
 
     #[inline(always)]
     pub(super) fn from_index(index: u32) -> Option<Self> {
-        (index < CLASSES as u32).then_some(Self(index))
+        (index < CLASSES as u32).then_some(Self(index as usize))
     }
 
     #[inline(always)]
     pub(super) fn small_from_index(index: u32) -> Option<Self> {
-        (index < SMALL_CLASSES as u32).then_some(Self(index))
+        (index < SMALL_CLASSES as u32).then_some(Self(index as usize))
     }
 
     pub(super) fn all() -> impl Iterator<Item = Self> {
-        (0..CLASSES as u32).map(Self)
+        (0..CLASSES).map(Self)
     }
 
     #[inline(always)]
     pub(super) const fn index(self) -> usize {
-        self.0 as usize
+        self.0
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::zeroing;
 use crate::os::{Kernel, Linux, discard_in_place, holds_only_zeros, sys};
-use crate::types::MIB;
+use crate::types::{KIB, MIB};
 
 type Bytes = [MaybeUninit<u8>];
 
@@ -68,10 +68,15 @@ fn clear_resident(pages: &mut Bytes, page: usize) {
 pub(super) fn copy(from: &mut Bytes, to: &mut Bytes, gives_back: bool) {
     let page = Linux.page_size();
     for (from, to) in from.chunks_mut(2 * MIB).zip(to.chunks_mut(2 * MIB)) {
-        for (from, to) in from.chunks_mut(page).zip(to.chunks_mut(page)) {
-            if !holds_only_zeros(from) || !holds_only_zeros(to) {
-                to.copy_from_slice(from);
-            }
+        let mut differs = [false; 2 * MIB / (4 * KIB)];
+        let pages = from.chunks_mut(page).zip(to.chunks_mut(page));
+        for (differs, (from, to)) in differs.iter_mut().zip(pages) {
+            *differs = !holds_only_zeros(from) || !holds_only_zeros(to);
+        }
+        // Long copies are much faster than a page at a time.
+        for run in runs(from.len().div_ceil(page), |index| differs[index]) {
+            let bytes = run.start * page..from.len().min(run.end * page);
+            to[bytes.clone()].copy_from_slice(&from[bytes]);
         }
         if gives_back {
             discard_in_place(from);

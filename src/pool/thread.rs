@@ -49,6 +49,8 @@ pub(crate) struct Thread {
     call_outs: [Cell<u32>; TRACKED_CALL_OUTS],
     call_out_depth: Cell<u32>,
     uncached_calls: Cell<u8>,
+    /// How many of its last resizes of large blocks in a row were small steps up.
+    pub(crate) small_steps: Cell<u8>,
     /// Whether a pressure callback is running, of any pool.
     pub(crate) is_in_callback: Cell<bool>,
     /// Whether it has started the background thread.
@@ -106,6 +108,7 @@ impl Thread {
             call_outs: [const { Cell::new(0) }; TRACKED_CALL_OUTS],
             call_out_depth: Cell::new(0),
             uncached_calls: Cell::new(0),
+            small_steps: Cell::new(0),
             life: Cell::new(Life::Unseen),
         }
     }

@@ -27,6 +27,8 @@ pub(crate) struct ThreadCache {
     /// Otherwise no bin has any capacity, so there is nothing to take back. Written by whoever may use
     /// the bins. The owner's Release pairs with the Acquire of a borrower that goes by the pool's count.
     pub(super) is_stocked: AtomicBool,
+    /// What the bins' charges are set for. Relaxed: only the owner uses it.
+    is_wary: AtomicBool,
     // The rest belongs to whoever has the pool's lock on its caches.
     pub(super) previous_of_pool: StaticRef<ThreadCache>,
     pub(super) next_of_pool: StaticRef<ThreadCache>,
@@ -59,6 +61,7 @@ impl ThreadCache {
             next_of_pool: StaticRef::empty(),
             seen: [const { AtomicU64::new(0) }; _],
             is_stocked: AtomicBool::new(false),
+            is_wary: AtomicBool::new(false),
             owner: [const { AtomicU32::new(0) }; 2],
         }
     }
@@ -224,6 +227,19 @@ impl Thread {
         debug_assert!(cache.lock.is_vacant(), "a thread enters its cache twice");
         // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
         unsafe { cache.enter_if(|key| key.undiverted() == pool.key) }
+    }
+
+    /// Has tiny blocks of `pool` bring the next checkpoint nearer, or not.
+    #[inline]
+    pub(super) fn set_wary(&self, pool: &'static Pool, is_wary: bool) {
+        let own = self.slot(pool.key);
+        if own.is_wary.load(Relaxed) != is_wary
+            && own.is_of(pool)
+            && let Some(mut cache) = self.enter_cache(pool)
+        {
+            cache.bins().set_charges(is_wary);
+            own.is_wary.store(is_wary, Relaxed);
+        }
     }
 
     /// Returns this thread's cached blocks to `pool`, and says whether there were any.

@@ -1,6 +1,7 @@
 //! Where the thread record is kept.
 
 use super::Thread;
+use super::thread_cache::ThreadCache;
 
 /// The record has no destructor, so it stays usable until the thread's very end, and `Thread` is
 /// not `Sync`, so the reference cannot reach a thread that outlives it.
@@ -14,6 +15,12 @@ pub(super) fn current() -> &'static Thread {
     let Ok(record) = RECORD.try_with(std::ptr::from_ref) else { std::process::abort() };
     // SAFETY: see above.
     unsafe { &*record }
+}
+
+#[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+#[inline(always)]
+pub(super) fn default_cache() -> &'static ThreadCache {
+    current().default_cache()
 }
 
 // In a shared library `thread_local!` goes through `__tls_get_addr`, which is slow and may call
@@ -52,5 +59,22 @@ pub(super) fn current() -> &'static Thread {
             options(pure, nomem, nostack),
         );
         &*record
+    }
+}
+
+/// As `current().default_cache()`, in one instruction less.
+#[cfg(all(numapool_preload, target_arch = "x86_64"))]
+#[inline(always)]
+pub(super) fn default_cache() -> &'static ThreadCache {
+    let cache: *const ThreadCache;
+    // SAFETY: reads the first field of this thread's record, which is such a reference.
+    unsafe {
+        std::arch::asm!(
+            "mov {0}, qword ptr [rip + numapool_thread@GOTTPOFF]",
+            "mov {0}, qword ptr fs:[{0}]",
+            out(reg) cache,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+        &*cache
     }
 }

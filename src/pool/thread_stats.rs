@@ -17,8 +17,11 @@ use crate::types::KIB;
 pub(crate) const BALANCE_BOUND: usize = 256 * KIB;
 /// The most that a thread allocates before it looks again which node it is on, and at the clock.
 const BETWEEN_LOOKS: usize = 128 * KIB;
-/// What a tiny block takes of an allowance, so that decay still comes round after 128 of them.
+/// What a tiny block takes of an allowance while memory idles, so that decay comes round after 128 of
+/// them even if the thread has suddenly slowed down.
 const LEAST_COST: usize = KIB;
+/// The same while there is little to give back.
+const LEAST_LAX_COST: usize = 64;
 pub(super) const MOST_PACE: u8 = (BETWEEN_LOOKS / LEAST_COST).ilog2() as u8;
 /// Each is enough for all that fits into an allowance.
 const COUNT_BITS: u32 = 16;
@@ -32,8 +35,9 @@ const MOST_REREADS: u32 = 1000;
 pub(crate) struct Charge(i64);
 
 impl Charge {
-    pub(super) const fn of(size: usize) -> Self {
-        let cost = if size < LEAST_COST { LEAST_COST } else { size };
+    pub(super) const fn of(size: usize, is_wary: bool) -> Self {
+        let least = if is_wary { LEAST_COST } else { LEAST_LAX_COST };
+        let cost = if size < least { least } else { size };
         Self(((cost << BYTES_BITS | size) << COUNT_BITS | 1) as i64)
     }
 
@@ -80,7 +84,7 @@ impl Flow {
     pub(crate) fn add(&self, size: usize, blocks: u64) -> bool {
         if blocks == 1
             && size < BALANCE_BOUND
-            && let Some(remainder) = self.after(Charge::of(size))
+            && let Some(remainder) = self.after(Charge::of(size, true))
         {
             self.settle(remainder);
             return false;

@@ -54,7 +54,7 @@ pub(crate) fn allocate_in_turn(
     let block = take(pool, thread, request)?;
     if tracking::count_block(pool, thread, block.as_ptr().addr(), block.size()) {
         background::start_if_wanted(thread);
-        thread.decay_if_due();
+        thread.decay_if_due(pool);
     }
     report_crossings(pool, thread);
     Ok(block)
@@ -102,7 +102,7 @@ pub(crate) fn free(mut block: LiveBlock) -> usize {
         pool.wake_waiters();
     }
     if is_decay_due {
-        thread.decay_if_due();
+        thread.decay_if_due(pool);
     }
     report_crossings(pool, thread);
     size

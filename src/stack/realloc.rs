@@ -6,6 +6,7 @@ use crate::types::MIB;
 
 /// Copying a smaller block costs little, however often it moves.
 const LEAST_CREEPING: usize = 4 * MIB;
+const STEPS_TO_CREEP: u8 = 8;
 
 /// Where a new block would come from.
 pub(crate) struct Replacement<F> {
@@ -27,7 +28,7 @@ pub(crate) fn reallocate<E>(
     replacement: Replacement<impl FnOnce(Request) -> Result<Block, E>>,
 ) -> Result<Block, E> {
     let (thread, size, granted) = (Thread::current(), request.size, block.size());
-    let is_creeping = granted >= LEAST_CREEPING && (granted..granted + granted / 4).contains(&size);
+    let is_creeping = granted >= LEAST_CREEPING && size > granted && creeps(thread, granted, size);
     let request = Request { is_creeping, ..request };
     let is_at_home = replacement.pool.is_some_and(|pool| std::ptr::eq(pool, block.pool()));
     let mut moved = None;
@@ -74,6 +75,14 @@ pub(crate) fn reallocate<E>(
     Ok(moved)
 }
 
+/// One small step proves nothing: it is often a vector's last.
+fn creeps(thread: &Thread, granted: usize, size: usize) -> bool {
+    let is_small = size < granted + granted / 4;
+    let steps = if is_small { thread.small_steps.get().saturating_add(1) } else { 0 };
+    thread.small_steps.set(steps);
+    steps >= STEPS_TO_CREEP
+}
+
 /// Makes a block hold the request where it is, and returns whether it could.
 fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
     let (pool, before) = (block.pool(), block.size());
@@ -82,7 +91,7 @@ fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
         return false;
     }
     if tracking::count_resize(pool, thread, block.address(), before, block.size()) {
-        thread.decay_if_due();
+        thread.decay_if_due(pool);
     }
     if block.size() < before {
         pool.wake_waiters();

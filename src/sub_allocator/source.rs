@@ -192,7 +192,7 @@ impl Source {
     }
 
     /// Address space for a pool that has `reserved` already: at least `least` bytes in whole huge
-    /// pages. Where address space is plentiful it doubles, and a large reservation starts on a
+    /// pages. Where address space is plentiful it quadruples, and a large reservation starts on a
     /// multiple of `roomy_align`.
     pub(crate) fn reserve_ahead(
         &self,
@@ -205,7 +205,7 @@ impl Source {
             Some(limit) => ((limit / 64).min(GIB).next_multiple_of(least), HUGE_PAGE),
             None => {
                 // Twice the request, so that the block can grow in place.
-                let roomy = (2 * least).max(reserved.clamp(FIRST_RESERVATION, 16 * GIB));
+                let roomy = (2 * least).max((3 * reserved).clamp(FIRST_RESERVATION, 16 * GIB));
                 let align = if roomy < roomy_align { HUGE_PAGE } else { roomy_align };
                 (roomy.next_multiple_of(align), align)
             }

@@ -13,7 +13,7 @@ use crate::registry::global;
 
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request};
+use crate::pool::{self, Block, Declined, LiveBlock, MIN_ALIGN, Request};
 use crate::trace;
 
 /// Unless variables say otherwise.
@@ -110,10 +110,19 @@ pub(super) unsafe fn release(block: *mut c_void) {
             });
         }
     }
+    #[inline(never)]
+    unsafe extern "C" fn after_miss(block: *mut c_void, declined: Declined) {
+        // SAFETY: the block is still live, and at most one of the two calls takes it.
+        unsafe {
+            if !declined.free_cached(block.addr()) {
+                release_slowly(block);
+            }
+        }
+    }
     // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
     unsafe {
-        if !pool::free_default_cached(block.expose_provenance()) {
-            release_slowly(block);
+        if let Err(declined) = pool::free_default_cached(block.expose_provenance()) {
+            after_miss(block, declined);
         }
     }
 }
