@@ -89,12 +89,22 @@ impl Pool {
             let mut one = [0];
             return (source(0, &mut one) == 1).then_some(one[0]);
         };
+        self.refill(&mut cache, class, source);
+        cache.bins().of(class).pop()
+    }
+
+    #[inline]
+    fn refill(
+        &self,
+        cache: &mut Entered,
+        class: Class,
+        source: impl FnOnce(usize, &mut [usize]) -> usize,
+    ) {
         let shard = cache.shard();
         if cache.bins().of(class).len() == 0 {
             let mut bin = cache.widen(self, class, doubled);
             bin.refill(bin.capacity() / 2, |slots| source(shard, slots));
         }
-        cache.bins().of(class).pop()
     }
 
     /// Other shards' slabs come after idle memory and before new memory.
@@ -115,12 +125,18 @@ impl Pool {
             let goal = Goal::New { bytes: class.slab_shape().bytes, align: PAGE };
             let slab = self.obtain(thread, goal, request.with(effort))?.start;
             self.start_slab(thread.cache_of(self).map_or(0, ThreadCache::shard), class, slab);
+            // Now, or the very next request would take the slow path too.
+            if let Some(mut cache) = thread.enter_cache(self) {
+                self.refill(&mut cache, class, own);
+            }
             Ok(slab)
         };
         let borrow = |kept| {
             self.pop_small(thread, class, |_, slots| self.take_from_any_shard(kept, class, slots))
         };
-        if let Some(block) = new_slab(Effort::Dirty).ok().or_else(|| borrow(KEPT_SLABS)) {
+        if request.effort > Effort::Dirty
+            && let Some(block) = new_slab(Effort::Dirty).ok().or_else(|| borrow(KEPT_SLABS))
+        {
             return Ok(block);
         }
         new_slab(request.effort).or_else(|refusal: Refusal| match refusal.cause.is_shortage() {
@@ -200,7 +216,7 @@ impl Pool {
         spans.iter().for_each(|&span| Tag::NONE.put_on(span));
         let mut heap = self.heap.lock();
         spans.iter().for_each(|&span| heap.give_back(span, 0, now));
-        self.note_idle(&heap);
+        self.note_return(&heap);
     }
 
     /// Returns whether memory got past the thread's cache to the node.
@@ -242,7 +258,7 @@ impl Pool {
             self.source.restore_settings(Extent::between(start + bytes, start + block.size));
             let mut heap = self.heap.lock();
             heap.give_back(start, bytes, now_millis());
-            self.note_idle(&heap);
+            self.note_return(&heap);
             drop(heap);
             if self.role == Role::FirstTouch {
                 self.purge(thread, Purge::Everything);

@@ -48,7 +48,7 @@ unsafe impl Send for Bins {}
 /// One class's stack.
 pub(super) struct Bin<'a> {
     top: &'a mut *mut usize,
-    floor: *mut usize,
+    floor: &'a *mut usize,
     ceiling: &'a mut *mut usize,
     charge: Charge,
 }
@@ -115,7 +115,7 @@ impl Bins {
         let index = class.index();
         // SAFETY: a class's index is always below `CLASSES`.
         unsafe { std::hint::assert_unchecked(index < CLASSES) };
-        let (floor, charge) = (self.floors[index], self.charges[index]);
+        let (floor, charge) = (&self.floors[index], self.charges[index]);
         Bin { top: &mut self.tops[index], floor, ceiling: &mut self.ceilings[index], charge }
     }
 }
@@ -128,7 +128,7 @@ impl Bin<'_> {
 
     #[inline(always)]
     pub(super) fn pop(&mut self) -> Option<usize> {
-        if *self.top == self.floor {
+        if *self.top == *self.floor {
             return None;
         }
         // SAFETY: `top` is above `floor`, so the slot below it is ours, and `LOOKAHEAD` more.
@@ -168,7 +168,7 @@ impl Bin<'_> {
             return &mut [];
         }
         // SAFETY: the slots from `floor` to `ceiling` are ours, and were initialised to zero.
-        unsafe { std::slice::from_raw_parts_mut(self.floor, self.capacity()) }
+        unsafe { std::slice::from_raw_parts_mut(*self.floor, self.capacity()) }
     }
 
     /// Lets `source` add up to `most` blocks, and say how many. Its first will be popped first.
@@ -216,7 +216,7 @@ mod tests {
     fn emptying_a_cache_writes_to_no_slot_of_an_unused_class() {
         let mut bins = Bins::new(vec![0; SLOTS].leak().try_into().unwrap());
         for class in Class::all() {
-            let floor = bins.resize(class, |capacity| capacity / 2).floor;
+            let floor = *bins.resize(class, |capacity| capacity / 2).floor;
             // SAFETY: `LOOKAHEAD` slots lie below `floor`.
             let decoy = || unsafe { floor.sub(LOOKAHEAD).read() };
             assert_eq!(decoy(), 0, "{class:?}");

@@ -42,14 +42,12 @@ impl Block {
 
     #[inline(always)]
     pub(crate) fn as_ptr(&self) -> *mut u8 {
-        // SAFETY: the kernel never picks address zero for a mapping.
-        unsafe { std::hint::assert_unchecked(self.address != 0) };
         ptr::with_exposed_provenance_mut(self.address)
     }
 
     #[inline(always)]
     pub(crate) fn into_slice(self) -> NonNull<[u8]> {
-        // SAFETY: as in `as_ptr`.
+        // SAFETY: the kernel never picks address zero for a mapping.
         NonNull::slice_from_raw_parts(unsafe { NonNull::new_unchecked(self.as_ptr()) }, self.size)
     }
 
@@ -184,7 +182,12 @@ impl LiveBlock {
 /// The fast path of the pool that `key` names.
 #[inline(always)]
 pub(crate) fn allocate_cached(key: Key, size: usize, align: usize) -> Option<Block> {
-    let class = Class::small(size, align)?;
+    take_cached(key, Class::small(size, align)?)
+}
+
+/// The class must be small.
+#[inline(always)]
+pub(super) fn take_cached(key: Key, class: Class) -> Option<Block> {
     // SAFETY: the cache is this thread's, and nothing that runs inside a cache comes here.
     unsafe { Thread::current().slot(key).enter_if(|found| found == key) }?.take(class)
 }

@@ -253,7 +253,7 @@ impl Pool {
             let now = now_millis();
             let mut heap = self.heap.lock();
             emptied.iter().for_each(|slab| heap.give_back(slab, 0, now));
-            self.note_idle(&heap);
+            self.note_return(&heap);
         }
     }
 }

@@ -101,9 +101,15 @@ impl Pool {
         self.idle_delay.is_some() && !self.is_closed() && !self.has_waiters()
     }
 
-    /// For when memory has come back to the `heap`, or may have left it.
+    /// For when spans have come back to the `heap`.
     #[inline]
-    pub(super) fn note_idle(&self, heap: &PageHeap) {
+    pub(super) fn note_return(&self, heap: &PageHeap) {
+        self.returns.store(self.returns.load(Relaxed).wrapping_add(1), Relaxed);
+        self.note_idle(heap);
+    }
+
+    #[inline]
+    fn note_idle(&self, heap: &PageHeap) {
         let is_much = heap.dirty.bytes() > MUCH_IDLE.max(self.source.committed() / 8);
         if is_much != self.has_much_idle.load(Relaxed) {
             self.has_much_idle.store(is_much, Relaxed);

@@ -88,6 +88,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_allowance_widens_only_when_memory_comes_back_below_the_peak() {
+        let excess_after_regrowth = |in_use: usize| {
+            let mut footprint = Footprint::NEW;
+            assert_eq!(footprint.excess(60 * MIB, 0, 20 * MIB, 20 * MIB), 0);
+            footprint.note_given_back(20 * MIB, MIB);
+            footprint.excess((in_use + 40) * MIB, 40 * MIB, 16 * MIB, 16 * MIB) / MIB
+        };
+        // 120 MiB against 80, 8, an eighth and the 16 that came back; 128 against 88, 8 and an eighth.
+        assert_eq!([64, 72].map(excess_after_regrowth), [6, 21]);
+    }
+
+    #[test]
     fn vast_blocks_are_kept_only_while_they_are_soon_wanted_again() {
         let mut footprint = Footprint::NEW;
         assert!(footprint.keeps(64 * MIB, 0) && !footprint.keeps(100 * MIB, 0));

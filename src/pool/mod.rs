@@ -62,14 +62,14 @@ mod sync {
 }
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
 #[cfg(numapool_preload)]
 pub(crate) use block::small_size;
 pub(crate) use block::{
-    Block, Declined, LiveBlock, allocate_cached, allocate_default_cached, free_cached, free_default_cached,
-    reallocate_cached, small_block_suits,
+    Block, Declined, LiveBlock, allocate_cached, allocate_default_cached, free_cached,
+    free_default_cached, reallocate_cached, small_block_suits,
 };
 pub(crate) use cache_list::{divert_fast_paths, totals};
 #[cfg(test)]
@@ -149,6 +149,9 @@ pub(crate) struct Pool {
     /// A power of two of them.
     shards: &'static [Shard],
     heap: Lock<PageHeap>,
+    /// How often spans have come back. Written under the lock on `heap`. Relaxed: it only says when
+    /// a full pool is worth another try.
+    returns: AtomicU32,
 }
 
 /// The newest of all pools ever made; each links to the one before.
@@ -191,7 +194,9 @@ impl Pool {
             stocked: AtomicUsize::new(0),
             medium_budget: AtomicUsize::new(0),
             largest_region: AtomicUsize::new(growth::LARGEST_REGION),
-            took_in_vain: AtomicBool::new(false), has_much_idle: AtomicBool::new(false),
+            took_in_vain: AtomicBool::new(false),
+            has_much_idle: AtomicBool::new(false),
+            returns: AtomicU32::new(0),
             density: Density::default(),
             older: StaticRef::empty(),
             purging: Lock::new(Rank::Purge, ()),

@@ -129,6 +129,11 @@ impl Thread {
         self.default_cache.get()
     }
 
+    fn set_default_cache(&self, cache: &'static ThreadCache) {
+        self.default_cache.set(cache);
+        self.spill.end();
+    }
+
     /// The pool that the global allocator's fast path uses, until the thread's node changes.
     #[inline]
     pub(crate) fn default_pool(&self) -> Option<&'static Pool> {
@@ -138,7 +143,7 @@ impl Thread {
     #[inline]
     pub(crate) fn set_default_pool(&self, pool: &Pool) {
         if !self.default_cache().is_of(pool) {
-            self.default_cache.set(self.existing_cache_of(pool).unwrap_or(&NO_CACHE));
+            self.set_default_cache(self.existing_cache_of(pool).unwrap_or(&NO_CACHE));
         }
     }
 
@@ -153,7 +158,7 @@ impl Thread {
 
     pub(crate) fn choose_node(&self, node: Option<NodeId>) {
         self.steering.chosen_node.set(node.map_or(0, |node| node.get().saturating_add(1)));
-        self.default_cache.set(&NO_CACHE);
+        self.set_default_cache(&NO_CACHE);
     }
 
     /// Reads each link ahead, so the cache just returned may be closed.
@@ -228,9 +233,9 @@ impl Thread {
             Some(previous) => previous.next_of_thread.set(next),
             None => self.first_cache.set(next),
         }
-        for slot in self.slots.iter().chain([&self.default_cache]).filter(|slot| is_it(slot.get()))
-        {
-            slot.set(&NO_CACHE);
+        self.slots.iter().filter(|slot| is_it(slot.get())).for_each(|slot| slot.set(&NO_CACHE));
+        if is_it(self.default_cache()) {
+            self.set_default_cache(&NO_CACHE);
         }
         Some(cache)
     }
@@ -289,7 +294,7 @@ impl Thread {
     /// For when numapool itself has changed the thread's affinity.
     pub(crate) fn note_new_affinity(&self) {
         self.steering.trusted_until.set(0);
-        self.default_cache.set(&NO_CACHE);
+        self.set_default_cache(&NO_CACHE);
         self.home();
     }
 
@@ -303,7 +308,7 @@ impl Thread {
             return;
         }
         self.steering.trusted_until.set(0);
-        self.default_cache.set(&NO_CACHE);
+        self.set_default_cache(&NO_CACHE);
         for cache in self.caches() {
             if let Some(pool) = cache.pool.get() {
                 cache.stats.set_away(pool.node() != home);

@@ -1,6 +1,7 @@
 //! A whole program at its limit on two nodes: refused, spilled or kept waiting.
 
 use std::process::Command;
+use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ pub fn plans() -> Vec<Plan> {
         with(plan!(null_comes_near_the_limit), &[LIMIT, "NUMAPOOL_WHEN_FULL=fail"]),
         with(plan!(the_other_node_takes_over), &[LIMIT]),
         with(plan!(small_spills_are_all_counted_and_end_with_the_shortage), &[LIMIT]),
+        with(plan!(a_spill_ends_when_another_thread_frees_a_span), &[LIMIT]),
         with(plan!(each_node_has_its_own_limit), &["NUMAPOOL_LIMIT=0=32M,1=25%"]),
         with(plan!(a_free_serves_a_waiter), &[LIMIT, "NUMAPOOL_WHEN_FULL=wait:60s"]),
         with(plan!(memory_left_to_first_touch_is_bounded), &[LIMIT]),
@@ -158,4 +160,20 @@ fn small_spills_are_all_counted_and_end_with_the_shortage(heap: Heap) {
     small.truncate(SPILLED / 2);
     drop(large);
     written(&mut [(); 100].map(|()| heap.block(700))).assert_all_on(1);
+}
+
+fn a_spill_ends_when_another_thread_frees_a_span(heap: Heap) {
+    const SIZE: usize = 64 << 10;
+    sys::move_to_node(1);
+    let large = heap.block(8 * MIB);
+    let _filling: Vec<_> = (0..1024).map(|_| heap.block(SIZE)).collect();
+    let (spilled, freed) = (Barrier::new(2), Barrier::new(2));
+    thread::scope(|scope| {
+        scope.spawn(|| (spilled.wait(), drop(large), freed.wait()));
+        let mut away = [(); 8].map(|()| heap.block(SIZE));
+        spilled.wait();
+        freed.wait();
+        written(&mut [(); 8].map(|()| heap.block(SIZE))).assert_all_on(1);
+        written(&mut away).assert_all_on(0);
+    });
 }

@@ -68,7 +68,8 @@ pub(super) fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
 #[inline(always)]
 pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
     #[inline(never)]
-    extern "C" fn after_miss(size: usize, align: usize) -> *mut c_void {
+    extern "C" fn after_miss<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
+        let align = if IS_PLAIN { MIN_ALIGN } else { align };
         match pool::allocate_spilled(size, align) {
             Some(block) => block.as_ptr().cast(),
             None => allocate_slowly(size, align),
@@ -76,7 +77,8 @@ pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
     }
     match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
-        None => after_miss(size, align),
+        None if align == MIN_ALIGN => after_miss::<true>(size, align),
+        None => after_miss::<false>(size, align),
     }
 }
 

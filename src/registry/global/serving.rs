@@ -4,7 +4,7 @@ use super::routing::{self, VERY_LARGE};
 use super::{Machine, REGISTRY, machine};
 use crate::config::{Settings, WhenFull};
 use crate::os::lock;
-use crate::pool::{Block, LiveBlock, Request, Thread};
+use crate::pool::{Block, Effort, LiveBlock, Request, Thread};
 use crate::registry::entry::{Entry, count_spill};
 use crate::registry::slots::Variant;
 use crate::stack::{self, Refused, Replacement};
@@ -16,6 +16,12 @@ pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
     let entry = routing::entry_for(machine, thread, request.size);
     // Binding can fail for reasons that have nothing to do with room, and the program must go on.
     let entry = entry.or_else(|_| REGISTRY.slot(thread.home())?.entry(Variant::Kernel)).ok()?;
+    if let Some(other) = thread.spill_target(entry.pool, request)
+        && let Ok(block) = stack::allocate(other, thread, request.with(Effort::Dirty))
+    {
+        count_spill(entry.pool, other, request.size);
+        return Some(block);
+    }
     let home = thread.last_home();
     let block = serve(entry, thread, request, entry.when_full)
         .or_else(|refused| leave_to_kernel(machine, entry, thread, request, refused))
@@ -34,7 +40,7 @@ pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
 pub(crate) fn allocate_if_room(request: Request) -> Option<Block> {
     let (machine, thread) = (machine(&Settings::GLOBAL_HEAP), Thread::current());
     let entry = routing::entry_for(machine, thread, request.size).ok()?;
-    stack::allocate(entry.pool, thread, request.with(crate::pool::Effort::Grow)).ok()
+    stack::allocate(entry.pool, thread, request.with(Effort::Grow)).ok()
 }
 
 /// From `node` or not at all. The thread's other blocks are not affected.

@@ -34,6 +34,8 @@ static void sleep_until_it_is_back(void) {
 }
 
 static void a_hundred_calls_a_second_are_enough(void) {
+    /* A busy thread looks at the clock least often. */
+    for (int n = 0; n < 100000; n++) free(malloc(64));
     fill_and_free(64 * KIB);
     for (int calls = 0; resident() > 16 * MIB; calls += 2) {
         CHECK(calls < 400 && usleep(20000) == 0);
