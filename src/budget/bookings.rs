@@ -74,7 +74,7 @@ impl Booking<'_> {
     pub(crate) fn renew(&mut self, untouched: usize, held: usize) -> Result<(), Refusal> {
         let check = |booking: &Self, others| booking.headroom.check(others, untouched, held);
         // Those who are checking now have counted what was granted already, and so give way to it.
-        let is_granted = self.stage == Stage::Granted && untouched <= self.bytes;
+        let mut is_granted = self.stage == Stage::Granted && untouched <= self.bytes;
         let mut clashes = 0;
         loop {
             let stage = if is_granted { Stage::Granted } else { Stage::Checking };
@@ -85,6 +85,8 @@ impl Booking<'_> {
                 return Ok(());
             };
             let [still_granted, _] = self.replace(0, Stage::Checking);
+            // From here on, others may have missed this booking.
+            is_granted = false;
             // What was touched meanwhile has counted twice: as booked, and in the kernel's files.
             let was_outdated = still_granted.total < granted.total;
             clashes += 1;

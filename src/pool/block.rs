@@ -240,8 +240,10 @@ impl Declined {
     /// `address` must be the block that was declined, which the caller gives up if the result is `true`.
     #[inline(always)]
     pub(crate) unsafe fn free_cached(self, address: usize) -> bool {
-        // SAFETY: the caller's promise is passed on, and the cache is this thread's.
-        unsafe { put(Thread::current().slot(self.0.as_key()), self.0, address) }
+        // Otherwise each `free(NULL)` would write to `NO_CACHE`, which all threads share.
+        self.0 != Tag::NONE
+            // SAFETY: the caller's promise is passed on, and the cache is this thread's.
+            && unsafe { put(Thread::current().slot(self.0.as_key()), self.0, address) }
     }
 }
 

@@ -55,6 +55,7 @@ impl Thread {
         let is_seldom = now.wrapping_sub(turns.last_checkpoint.replace(now)) >= SELDOM_MILLIS;
         let pace = if is_seldom { 0 } else { (turns.pace.get() + 1).min(MOST_PACE) };
         turns.pace.set(pace);
+        self.spill.end_if_due(now);
         stats.inspect(|stats| stats.pass_checkpoint(counters, pace));
     }
 

@@ -2,7 +2,7 @@
 //!
 //! Once a block has spilled, the next of its class skip the full node, and small ones come straight from
 //! the thread's cache for the other node. That ends as soon as memory is seen to come back to the full
-//! node, and otherwise at the first slow path after a few milliseconds.
+//! node, and otherwise at the first checkpoint after a few milliseconds.
 
 use std::cell::Cell;
 use std::ptr;
@@ -45,6 +45,14 @@ impl Spill {
     #[inline]
     pub(super) fn end(&self) {
         self.classes.set(0);
+    }
+
+    /// For any checkpoint, since frees can keep the fast path supplied for good.
+    #[inline]
+    pub(super) fn end_if_due(&self, now: u64) {
+        if now >= self.until.get() {
+            self.end();
+        }
     }
 
     #[inline]
@@ -90,6 +98,11 @@ fn class_of(pool: &Pool, request: Request) -> Option<Class> {
 }
 
 impl Thread {
+    /// For when the nodes that the thread may use could have changed.
+    pub(crate) fn end_spill(&self) {
+        self.spill.end();
+    }
+
     /// Where a request to `pool` should go at once, since that has just refused its like.
     #[inline]
     pub(crate) fn spill_target(&self, pool: &Pool, request: Request) -> Option<&'static Pool> {

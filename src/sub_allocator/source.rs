@@ -204,8 +204,11 @@ impl Source {
             // A multiple of the request, so that more like it leave no unusable remainder.
             Some(limit) => ((limit / 64).min(GIB).next_multiple_of(least), HUGE_PAGE),
             None => {
-                // Twice the request, so that the block can grow in place.
-                let roomy = (2 * least).max((3 * reserved).clamp(FIRST_RESERVATION, 16 * GIB));
+                // Twice the request, so that the block can grow in place. Under a limit there is no
+                // room for a copy, so it must be able to grow all the way.
+                let limit = Some(self.budget().lowest_limit()).filter(|&it| it != usize::MAX);
+                let ahead = (3 * reserved).max(limit.unwrap_or(0).saturating_mul(2));
+                let roomy = (2 * least).max(ahead.clamp(FIRST_RESERVATION, 16 * GIB));
                 let align = if roomy < roomy_align { HUGE_PAGE } else { roomy_align };
                 (roomy.next_multiple_of(align), align)
             }

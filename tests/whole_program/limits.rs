@@ -135,7 +135,8 @@ fn limited(when_full: &str, policy: &str, body: impl FnOnce()) {
     let variables =
         [("NUMAPOOL_LIMIT", "64M"), ("NUMAPOOL_WHEN_FULL", when_full), ("NUMAPOOL_POLICY", policy)];
     alone_with(
-        |command| command.envs(variables),
+        // Printing a backtrace takes more memory than a callback has in reserve.
+        |command| command.envs(variables).env("RUST_BACKTRACE", "0"),
         || {
             workers::pin_current(usable_node()).unwrap().keep();
             body();

@@ -28,6 +28,7 @@ pub fn plans() -> Vec<Plan> {
         with(plan!(the_other_node_takes_over), &[LIMIT]),
         with(plan!(small_spills_are_all_counted_and_end_with_the_shortage), &[LIMIT]),
         with(plan!(a_spill_ends_when_another_thread_frees_a_span), &[LIMIT]),
+        with(plan!(a_spill_ends_though_frees_keep_its_cache_stocked), &[LIMIT]),
         with(plan!(each_node_has_its_own_limit), &["NUMAPOOL_LIMIT=0=32M,1=25%"]),
         with(plan!(a_free_serves_a_waiter), &[LIMIT, "NUMAPOOL_WHEN_FULL=wait:60s"]),
         with(plan!(memory_left_to_first_touch_is_bounded), &[LIMIT]),
@@ -175,5 +176,26 @@ fn a_spill_ends_when_another_thread_frees_a_span(heap: Heap) {
         freed.wait();
         written(&mut [(); 8].map(|()| heap.block(SIZE))).assert_all_on(1);
         written(&mut away).assert_all_on(0);
+    });
+}
+
+fn a_spill_ends_though_frees_keep_its_cache_stocked(heap: Heap) {
+    const SIZE: usize = 700;
+    sys::move_to_node(0);
+    let mut distant: Vec<_> = (0..20_000).map(|_| heap.block(SIZE)).collect();
+    sys::move_to_node(1);
+    let (large, mut taken) = (heap.block(8 * MIB), Vec::with_capacity(5000));
+    let (spilled, freed) = (Barrier::new(2), Barrier::new(2));
+    thread::scope(|scope| {
+        scope.spawn(|| (spilled.wait(), drop(large), freed.wait()));
+        let _filling: Vec<_> = (0..90_000).map(|_| heap.block(SIZE)).collect();
+        spilled.wait();
+        freed.wait();
+        thread::sleep(Duration::from_millis(30));
+        for _ in 0..5000 {
+            distant.truncate(distant.len() - 4);
+            taken.push(heap.block(SIZE));
+        }
+        written(&mut taken[1000..]).assert_all_on(1);
     });
 }

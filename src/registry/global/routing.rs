@@ -136,6 +136,9 @@ pub(super) fn route(machine: &Machine, thread: &Thread, size: usize) -> Route {
         // A policy that the program set itself is often set only round one call.
         let trusted_until = if policy == machine.inherited { now + TRUSTED_MILLIS } else { 0 };
         steering.trusted_until.set(trusted_until);
+        if trusted_until == 0 {
+            thread.end_spill();
+        }
         steering.confinement.set(0);
         steering.route.set(route_under(machine, &policy, home).pack());
     }
