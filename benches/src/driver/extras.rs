@@ -69,7 +69,7 @@ fn scenes(
         })?;
         rows.iter_mut().zip(results).for_each(|(row, figures)| row.extend(columns(&figures[1..])));
     }
-    Ok(table(title, header, rows.into_iter()))
+    Ok(table(title, header, rows))
 }
 
 pub fn latency(field: &Field, runs: usize) -> Outcome<String> {

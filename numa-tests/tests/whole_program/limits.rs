@@ -181,8 +181,11 @@ fn a_spill_ends_when_another_thread_frees_a_span(heap: Heap) {
 
 fn a_spill_ends_though_frees_keep_its_cache_stocked(heap: Heap) {
     const SIZE: usize = 700;
-    sys::move_to_node(0);
-    let mut distant: Vec<_> = (0..20_000).map(|_| heap.block(SIZE)).collect();
+    let on_node_0 = move || {
+        sys::move_to_node(0);
+        (0..20_000).map(|_| heap.block(SIZE)).collect::<Vec<_>>()
+    };
+    let mut distant = thread::spawn(on_node_0).join().unwrap();
     sys::move_to_node(1);
     let (large, mut taken) = (heap.block(8 * MIB), Vec::with_capacity(5000));
     let (spilled, freed) = (Barrier::new(2), Barrier::new(2));
