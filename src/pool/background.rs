@@ -120,7 +120,7 @@ fn run() {
             break;
         }
         BELL.sleep(rings, PERIOD);
-        while may_work() && decay::slice(Thread::current(), process::coarse_millis(), 0) {
+        while may_work() && decay::slice(Thread::current(), process::coarse_millis(), false) {
             BELL.sleep(BELL.rings(), PAUSE);
         }
         if decay::has_work() {

@@ -19,25 +19,35 @@ const MOST_CACHED: [u16; CLASSES] = {
     table
 };
 
-pub(super) const SLOTS: usize = {
-    let (mut slots, mut index) = (0, 0);
+/// Every bin starts with this many slots, packed together so that a thread which allocates little
+/// touches few pages.
+const FIRST_SLOTS: usize = 16;
+
+/// Where each class's full set of slots begins, and where the last one ends.
+const FULL_SLOTS_AT: [u32; CLASSES + 1] = {
+    let (mut table, mut index) = ([(CLASSES * (LOOKAHEAD + FIRST_SLOTS)) as u32; CLASSES + 1], 0);
     while index < CLASSES {
-        slots += LOOKAHEAD + most_cached(index);
+        let needed =
+            if most_cached(index) > FIRST_SLOTS { LOOKAHEAD + most_cached(index) } else { 0 };
+        table[index + 1] = table[index] + needed as u32;
         index += 1;
     }
-    // Whole pages, so that all can be given back.
-    slots.next_multiple_of(512)
+    table
 };
 
-/// For each class, `floor <= top <= ceiling`, all within or at the end of the class's own slots, of
-/// which `LOOKAHEAD` lie below `floor`; or all null. An array for each field lets the class index it
-/// with no arithmetic.
+/// Whole pages, so that all can be given back.
+pub(super) const SLOTS: usize = (FULL_SLOTS_AT[CLASSES] as usize).next_multiple_of(512);
+
+/// For each class, `floor <= top <= ceiling`, all within or at the end of either its first or its full
+/// set of slots, of which `LOOKAHEAD` lie below `floor`; or all null. An array for each field lets the
+/// class index it with no arithmetic.
 pub(super) struct Bins {
     tops: [*mut usize; CLASSES],
     floors: [*mut usize; CLASSES],
     ceilings: [*mut usize; CLASSES],
     /// Here, because counting needs them on every call.
     charges: [Charge; CLASSES],
+    slots: *mut usize,
     /// The bytes in the medium classes, which share one budget.
     pub(super) medium_bytes: usize,
 }
@@ -58,20 +68,30 @@ impl Bins {
     pub(super) const fn without_slots() -> Self {
         let none = [ptr::null_mut(); CLASSES];
         let charges = [Charge::of(0, false); CLASSES];
-        Self { tops: none, floors: none, ceilings: none, charges, medium_bytes: 0 }
+        Self {
+            tops: none,
+            floors: none,
+            ceilings: none,
+            charges,
+            slots: ptr::null_mut(),
+            medium_bytes: 0,
+        }
     }
 
     /// Every bin starts with no capacity, and earns it by missing.
     pub(super) fn new(slots: &'static mut [usize; SLOTS]) -> Self {
-        let mut bins = Self::without_slots();
         // One pointer for all, since `release_slots` reaches across the bins.
-        let mut rest = slots.as_mut_ptr();
-        for class in Class::all() {
-            bins.floors[class.index()] = rest.wrapping_add(LOOKAHEAD);
-            bins.charges[class.index()] = Charge::of(class.size(), false);
-            rest = rest.wrapping_add(LOOKAHEAD + most_cached(class.index()));
+        let mut bins = Self { slots: slots.as_mut_ptr(), ..Self::without_slots() };
+        bins.set_charges(false);
+        bins.start_afresh();
+        bins
+    }
+
+    fn start_afresh(&mut self) {
+        for (index, floor) in self.floors.iter_mut().enumerate() {
+            *floor = self.slots.wrapping_add(index * (LOOKAHEAD + FIRST_SLOTS) + LOOKAHEAD);
         }
-        Self { tops: bins.floors, ceilings: bins.floors, ..bins }
+        (self.tops, self.ceilings) = (self.floors, self.floors);
     }
 
     pub(super) fn set_charges(&mut self, is_wary: bool) {
@@ -82,32 +102,38 @@ impl Bins {
 
     /// Gives the slots' memory back to the kernel. Every bin must be empty.
     pub(super) fn release_slots(&mut self) {
-        assert!(self.tops == self.floors && !self.floors[0].is_null());
-        self.ceilings = self.floors;
+        assert!(self.tops == self.floors && !self.slots.is_null());
+        self.start_afresh();
         let page = Linux.page_size();
         let bytes = size_of::<[usize; SLOTS]>() / page * page;
-        // SAFETY: the slots begin this far below the first floor, and are ours. Zeros are valid.
-        discard_in_place(unsafe {
-            std::slice::from_raw_parts_mut(self.floors[0].sub(LOOKAHEAD).cast(), bytes)
-        });
+        // SAFETY: the slots are ours, and zeros are valid.
+        discard_in_place(unsafe { std::slice::from_raw_parts_mut(self.slots.cast(), bytes) });
     }
 
     /// Changes a bin's capacity, as far as its slots and the blocks in it allow.
     #[inline]
     pub(super) fn resize(&mut self, class: Class, change: impl FnOnce(usize) -> usize) -> Bin<'_> {
-        let bin = self.of(class);
-        if !bin.floor.is_null() {
-            let capacity = change(bin.capacity()).min(MOST_CACHED[class.index()].into());
-            if bin.capacity() == 0 && capacity > 0 {
+        let (index, bin) = (class.index(), self.of(class));
+        let (len, before, old_floor) = (bin.len(), bin.capacity(), *bin.floor);
+        if !self.slots.is_null() {
+            let capacity = change(before).min(MOST_CACHED[index].into()).max(len);
+            let full_floor = self.slots.wrapping_add(FULL_SLOTS_AT[index] as usize + LOOKAHEAD);
+            let floor = if capacity > FIRST_SLOTS { full_floor } else { old_floor };
+            if floor != old_floor {
+                // SAFETY: the class's two sets of slots are ours and apart, and both hold `len`.
+                unsafe { floor.copy_from_nonoverlapping(old_floor, len) };
+                (self.floors[index], self.tops[index]) = (floor, floor.wrapping_add(len));
+            }
+            if floor != old_floor || (before == 0 && capacity > 0) {
                 // Prefetching address zero would cost a page walk each time. Set this late, the
                 // slots of unused classes stay untouched.
-                let decoys = [bin.floor.addr(); LOOKAHEAD];
+                let decoys = [floor.addr(); LOOKAHEAD];
                 // SAFETY: these slots below `floor` are ours.
-                unsafe { bin.floor.sub(LOOKAHEAD).cast::<[usize; LOOKAHEAD]>().write(decoys) };
+                unsafe { floor.sub(LOOKAHEAD).cast::<[usize; LOOKAHEAD]>().write(decoys) };
             }
-            *bin.ceiling = bin.floor.wrapping_add(capacity.max(bin.len()));
+            self.ceilings[index] = floor.wrapping_add(capacity);
         }
-        bin
+        self.of(class)
     }
 
     #[inline(always)]
@@ -209,6 +235,26 @@ mod tests {
         for class in Class::all() {
             let popped = std::iter::from_fn(|| bins.of(class).pop());
             assert!(popped.eq(blocks(class).rev()), "{class:?}");
+        }
+    }
+
+    #[test]
+    fn a_bin_keeps_its_blocks_as_it_outgrows_its_first_slots() {
+        let mut bins = Bins::new(vec![0; SLOTS].leak().try_into().unwrap());
+        let blocks = |class: Class, count: usize| (0..count).map(move |n| 1000 * class.size() + n);
+        for class in Class::all() {
+            let mut bin = bins.resize(class, |_| FIRST_SLOTS);
+            assert!(blocks(class, FIRST_SLOTS).all(|block| bin.push(block)));
+        }
+        let end_of_first_slots = bins.slots.wrapping_add(FULL_SLOTS_AT[0] as usize);
+        assert!(bins.ceilings.iter().all(|&ceiling| ceiling <= end_of_first_slots));
+        for class in Class::all() {
+            let mut bin = bins.resize(class, |_| usize::MAX);
+            assert!(blocks(class, bin.capacity()).skip(FIRST_SLOTS).all(|block| bin.push(block)));
+        }
+        for class in Class::all() {
+            let popped = std::iter::from_fn(|| bins.of(class).pop());
+            assert!(popped.eq(blocks(class, most_cached(class.index())).rev()), "{class:?}");
         }
     }
 

@@ -21,9 +21,9 @@ use crate::types::MIB;
 pub(super) const DECAY_MILLIS: u64 = 250;
 /// Between two slices, while there is work left.
 const GAP_MILLIS: u64 = 3;
-/// No step of a slice starts later than this. One that is overdue may go on for up to twice as long,
+/// No step of a slice starts later than this. One that is overdue may go on for four times as long,
 /// so that a program which seldom calls is not left behind.
-const SLICE_NANOS: u64 = 750_000;
+const SLICE_NANOS: u64 = 375_000;
 /// A thread whose checkpoints are this far apart is given closer ones.
 const SELDOM_MILLIS: u64 = 16;
 /// Less free memory than this, or than an eighth of the pool, can wait for a late checkpoint.
@@ -88,7 +88,7 @@ impl Thread {
         let claim = |next: u64| (now >= next).then_some(now + DECAY_MILLIS);
         if !has_helper
             && let Ok(due) = NEXT_SLICE.try_update(Relaxed, Relaxed, claim)
-            && slice(self, now, now - due)
+            && slice(self, now, now - due >= 2 * MILLIS_PER_CLASS)
         {
             NEXT_SLICE.store(process::coarse_millis() + GAP_MILLIS, Relaxed);
         }
@@ -151,9 +151,8 @@ fn open_pools() -> impl Iterator<Item = &'static Pool> {
 }
 
 /// Looks after every pool for a moment, and returns whether another slice should follow soon.
-pub(super) fn slice(thread: &Thread, now: u64, millis_overdue: u64) -> bool {
-    let deadline =
-        process::nanos() + SLICE_NANOS + SLICE_NANOS * millis_overdue.min(SELDOM_MILLIS) / 16;
+pub(super) fn slice(thread: &Thread, now: u64, is_overdue: bool) -> bool {
+    let deadline = process::nanos() + SLICE_NANOS + 3 * SLICE_NANOS * u64::from(is_overdue);
     let has_caches_left = open_pools().fold(false, |any, it| it.review_caches(thread, now) | any);
     open_pools().any(|pool| pool.purge_until(thread, now, deadline)) || has_caches_left
 }
