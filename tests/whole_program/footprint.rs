@@ -44,6 +44,7 @@ under! {
     address_space_is_limited_later: 64,
     address_space_is_limited: 154,
     the_limit_on_address_space_is_vast: 16,
+    thousands_of_threads_allocate_a_little: 140,
     thousands_of_threads_end: 48,
     threads_free_in_their_last_destructor_round: 16,
     a_trim_leaves_holes: 8,

@@ -157,20 +157,29 @@ static void the_limit_on_address_space_is_vast(void) {
 
 static pthread_barrier_t together;
 
-static void *use_many_sizes(void *unused) {
-    for (size_t size = 16; size < 4 * KIB; size += size / 4) free(take(size));
+static void *use_many_sizes(void *largest) {
+    for (size_t size = 16; size < (size_t)largest; size += size / 4) free(take(size));
     pthread_barrier_wait(&together);
-    return unused;
+    return NULL;
 }
 
-static void thousands_of_threads_end(void) {
+static void run_thousands_of_threads(size_t largest) {
     static pthread_t threads[5000];
     pthread_attr_t small_stack;
     CHECK(!pthread_attr_init(&small_stack) && !pthread_attr_setstacksize(&small_stack, 128 * KIB));
     CHECK(pthread_barrier_init(&together, NULL, COUNT(threads)) == 0);
     for (size_t n = 0; n < COUNT(threads); n++)
-        CHECK(pthread_create(&threads[n], &small_stack, use_many_sizes, NULL) == 0);
+        CHECK(pthread_create(&threads[n], &small_stack, use_many_sizes, (void *)largest) == 0);
     for (size_t n = 0; n < COUNT(threads); n++) CHECK(pthread_join(threads[n], NULL) == 0);
+}
+
+static void thousands_of_threads_allocate_a_little(void) {
+    run_thousands_of_threads(256);
+    report("VmHWM:");
+}
+
+static void thousands_of_threads_end(void) {
+    run_thousands_of_threads(4 * KIB);
     malloc_trim(0);
     report("VmRSS:");
 }
@@ -258,6 +267,7 @@ int main(int argc, char **argv) {
     CASE(address_space_is_limited)
     CASE(take_all_address_space)
     CASE(the_limit_on_address_space_is_vast)
+    CASE(thousands_of_threads_allocate_a_little)
     CASE(thousands_of_threads_end)
     CASE(threads_free_in_their_last_destructor_round)
     CASE(a_trim_leaves_holes)
