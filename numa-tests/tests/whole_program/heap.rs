@@ -77,6 +77,15 @@ impl Heap {
         assert_eq!(call(node as c_int), 0);
     }
 
+    /// Runs `work` on a new thread whose very first block is from `node`. After a pin from outside,
+    /// a few could come from the cache of the node where the thread happened to start.
+    pub fn run_pinned<T: Send>(self, node: u32, work: impl FnOnce() -> T + Send) -> T {
+        sys::run_on_node(node, || {
+            self.pin(node);
+            work()
+        })
+    }
+
     /// With `None`, the unplaced bytes.
     pub fn live_bytes(self, node: Option<u32>) -> usize {
         if self == Self::GlobalAlloc {

@@ -112,7 +112,7 @@ fn all_three(heap: Heap) {
 }
 
 fn the_balancer_moves_nothing(heap: Heap) {
-    let mut blocks = sys::run_on_node(1, || heap.mixture(BYTES));
+    let mut blocks = heap.run_pinned(1, || heap.mixture(BYTES));
     balancer::draw_pages(1, 0, || blocks.iter_mut().for_each(|it| it.touch(it.addresses())));
     written(&mut blocks).assert_all_on(1);
 }

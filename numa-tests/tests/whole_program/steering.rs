@@ -41,21 +41,23 @@ fn a_pin_from_outside_counts_soon(heap: Heap) {
 
 fn a_block_grows_on_its_new_owners_node(heap: Heap) {
     for size in [100, 100_000, 2 * MIB] {
-        let mut block = [sys::run_on_node(0, || heap.block(size))];
-        sys::run_on_node(1, || block[0].resize(3 * size));
+        let mut block = [heap.run_pinned(0, || heap.block(size))];
+        heap.run_pinned(1, || block[0].resize(3 * size));
         written(&mut block).assert_all_on(1);
     }
 }
 
 fn a_chosen_node_overrides_the_threads(heap: Heap) {
-    sys::move_to_node(0);
-    for size in [100, 100, 100_000, 20 * MIB] {
-        let mut chosen = [heap.block_on(1, size)];
-        if heap == Heap::Preload {
-            assert_eq!(chosen[0].reported_node(), Some(1));
+    for (own, other) in [(0, 1), (1, 0)] {
+        heap.pin(own);
+        for size in [100, 100, 100_000, 20 * MIB] {
+            let mut chosen = [heap.block_on(other, size)];
+            if heap == Heap::Preload {
+                assert_eq!(chosen[0].reported_node(), Some(other));
+            }
+            written(&mut chosen).assert_all_on(other);
+            written(&mut [heap.block(size)]).assert_all_on(own);
         }
-        written(&mut chosen).assert_all_on(1);
-        written(&mut [heap.block(size)]).assert_all_on(0);
     }
 }
 
@@ -98,7 +100,7 @@ fn scratch_is_reused_and_arrays_still_land_beside_their_workers(heap: Heap) {
 }
 
 fn a_memoryless_node_uses_its_nearest(heap: Heap) {
-    let mut blocks = sys::run_on_node(1, || heap.mixture(8 * MIB));
+    let mut blocks = heap.run_pinned(1, || heap.mixture(8 * MIB));
     sys::run_on_node(0, || written(&mut blocks)).assert_all_on(2);
 }
 
