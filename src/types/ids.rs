@@ -1,9 +1,9 @@
 //! Node ids, and sets of nodes and CPUs.
 
-use std::collections::{BTreeSet, btree_set};
+use std::collections::BTreeSet;
 use std::fmt;
-use std::iter::Copied;
 use std::str::FromStr;
+use std::vec;
 
 use super::Error;
 use super::id_list::{IdListParser, MAX_ID};
@@ -130,22 +130,23 @@ macro_rules! id_set {
             }
         }
 
+        // The iterator's type is public, so it must not say how the set is stored.
         impl IntoIterator for $name {
             type Item = $id;
-            type IntoIter = btree_set::IntoIter<$id>;
+            type IntoIter = vec::IntoIter<$id>;
 
             fn into_iter(self) -> Self::IntoIter {
-                self.0.into_iter()
+                (&self).into_iter()
             }
         }
 
         /// Gives ids and not references, as `iter` does.
-        impl<'a> IntoIterator for &'a $name {
+        impl IntoIterator for &$name {
             type Item = $id;
-            type IntoIter = Copied<btree_set::Iter<'a, $id>>;
+            type IntoIter = vec::IntoIter<$id>;
 
             fn into_iter(self) -> Self::IntoIter {
-                self.0.iter().copied()
+                Vec::from_iter(self.iter()).into_iter()
             }
         }
 
