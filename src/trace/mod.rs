@@ -12,6 +12,7 @@ mod file;
 mod json;
 
 mod ring;
+pub(crate) mod samples;
 mod session;
 mod system;
 mod writer;
