@@ -191,7 +191,14 @@ impl Budget {
             return Err(Cause::Limit);
         }
         self.meter.add(bytes);
+        self.unplaced_held().map(|held| held.fetch_add(bytes, Relaxed));
         Ok(())
+    }
+
+    /// The root's record of charges that show on another row, if this budget's do.
+    fn unplaced_held(&self) -> Option<&'static AtomicUsize> {
+        let root = self.root();
+        (!std::ptr::eq(self.meter, root.meter)).then_some(&root.counters().unplaced_held)
     }
 
     fn add_within(&self, bytes: usize, limit: usize) -> bool {
@@ -201,6 +208,7 @@ impl Budget {
 
     pub(crate) fn credit(&self, bytes: usize) {
         self.meter.subtract(bytes);
+        self.unplaced_held().map(|held| held.fetch_sub(bytes, Relaxed));
         for budget in self.parent.into_iter().chain([self]) {
             let before = budget.charged.fetch_sub(bytes, Relaxed);
             debug_assert!(before >= bytes, "more is credited than was charged");

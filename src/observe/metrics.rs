@@ -3,7 +3,7 @@
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 
 use super::Snapshot;
-use super::series::{SERIES, Series, labels};
+use super::series::Family;
 use crate::os::Mutex;
 use crate::registry::{ProcessState, Registry};
 
@@ -33,26 +33,26 @@ impl ProcessState {
 }
 
 impl Snapshot {
-    /// Writes the figures to the `metrics` crate's recorder, labelled with `node` and `pool`. Call
-    /// `Snapshot::current().publish_metrics()` before each scrape, or on a timer.
+    /// Writes the figures to the `metrics` crate's recorder. Call it before each scrape, or on a
+    /// timer, on [`Snapshot::current`] or on [`Observer::current`](crate::Observer::current), which
+    /// adds the kernel's figures.
     ///
     /// Everything is described and set afresh, so a recorder that is installed late misses nothing.
     pub fn publish_metrics(&self) {
-        for pool in self.pools() {
-            let labels = labels(pool);
-            for series @ &Series { name, help, value } in SERIES {
-                let Some(value) = value(pool.stats()) else { continue };
-                let unit = match name {
-                    _ if name.contains("_bytes") => Unit::Bytes,
-                    _ if name.contains("_seconds") => Unit::Seconds,
-                    _ => Unit::Count,
-                };
-                if series.is_counter() {
+        for family in self.families() {
+            let Family { name, help, .. } = family;
+            let unit = match name {
+                _ if name.contains("_bytes") => Unit::Bytes,
+                _ if name.contains("_seconds") => Unit::Seconds,
+                _ => Unit::Count,
+            };
+            for (labels, value) in &family.series {
+                if family.is_counter() {
                     describe_counter!(name, unit, help);
-                    counter!(name, &labels).absolute(value as u64);
+                    counter!(name, labels).absolute(*value as u64);
                 } else {
                     describe_gauge!(name, unit, help);
-                    gauge!(name, &labels).set(value);
+                    gauge!(name, labels).set(*value);
                 }
             }
         }

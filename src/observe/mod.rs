@@ -1,12 +1,22 @@
 //! Figures for operators.
 
+mod census;
+mod counts;
 mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod node_usage;
+mod numa_maps;
+mod observer;
 mod outside;
-mod procfs;
+pub(crate) mod procfs;
+mod room;
 mod series;
+mod smaps;
 mod snapshot;
 
 pub use limits::ProcessLimit;
+pub use node_usage::NodeUsage;
+pub use observer::Observer;
+pub use room::Room;
 pub use snapshot::{PoolStats, Snapshot};

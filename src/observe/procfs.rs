@@ -6,10 +6,24 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 // The kernel's flags for a task.
 const PF_EXITING: u64 = 0x4;
+const PF_FORKNOEXEC: u64 = 0x40;
 const PF_KTHREAD: u64 = 0x20_0000;
+
+pub(crate) fn directory(pid: u32) -> PathBuf {
+    format!("/proc/{pid}").into()
+}
+
+/// What follows `key` in the `status` file of this directory.
+pub(crate) fn status_field<T: FromStr>(task: &Path, key: &str) -> Option<T> {
+    let status = fs::read(task.join("status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|it| it.strip_prefix(key)?.trim().parse().ok())
+}
 
 /// A number in the `stat` file of this directory, counted as proc_pid_stat(5) does.
 pub(crate) fn stat_field(task: &Path, number: usize) -> Option<u64> {
@@ -24,6 +38,17 @@ pub(crate) fn live_threads(pid: u32) -> impl Iterator<Item = PathBuf> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let is_live = |flags| flags & (PF_EXITING | PF_KTHREAD) == 0;
     threads.map(|it| it.path()).filter(move |it| stat_field(it, 9).is_some_and(is_live))
+}
+
+/// When the process started, which tells it from a later one with its id. `None` once it has ended.
+pub(crate) fn birth(pid: u32) -> Option<u64> {
+    live_threads(pid).next().and(stat_field(&directory(pid), 22))
+}
+
+/// The parent of a process that still runs the program that it was forked from.
+pub(crate) fn forked_from(pid: u32) -> Option<u32> {
+    stat_field(&directory(pid), 9).filter(|flags| flags & PF_FORKNOEXEC != 0)?;
+    stat_field(&directory(pid), 4)?.try_into().ok()
 }
 
 /// Reads a file about the process's memory, such as `maps`. The error's message is for the user.
@@ -47,7 +72,7 @@ pub(crate) fn read_about_memory(pid: u32, name: &str) -> io::Result<Vec<u8>> {
             }
         }
     }
-    let message = match stat_field(Path::new(&format!("/proc/{pid}")), 9) {
+    let message = match stat_field(&directory(pid), 9) {
         None => format!("there is no process {pid}"),
         Some(flags) if flags & PF_KTHREAD != 0 => {
             format!("process {pid} is part of the kernel, and has no memory of its own")

@@ -2,24 +2,42 @@
 
 use std::fmt::Write;
 
-use super::{PoolStats, Snapshot};
+use super::node_usage::Resident;
+use super::{NodeUsage, PoolStats, Room, Snapshot};
 use crate::stats::Stats;
 
-pub(super) struct Series {
+type Labels = Vec<(&'static str, String)>;
+
+/// One metric, with a value for each set of labels.
+pub(super) struct Family {
     pub(super) name: &'static str,
     pub(super) help: &'static str,
-    pub(super) value: fn(&Stats) -> Option<f64>,
+    pub(super) series: Vec<(Labels, f64)>,
 }
 
-impl Series {
+impl Family {
+    fn gauge(
+        name: &'static str,
+        help: &'static str,
+        series: impl IntoIterator<Item = (Labels, usize)>,
+    ) -> Self {
+        Self { name, help, series: series.into_iter().map(|(it, n)| (it, n as f64)).collect() }
+    }
+
     pub(super) fn is_counter(&self) -> bool {
         self.name.ends_with("_total")
     }
 }
 
+struct OfPool {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&Stats) -> Option<f64>,
+}
+
 macro_rules! series {
     ($($name:literal, $help:literal, |$stats:ident| $value:expr;)*) => {
-        &[$(Series {
+        &[$(OfPool {
             name: concat!("numapool_", $name),
             help: $help,
             value: |$stats| Some($value as _),
@@ -27,7 +45,7 @@ macro_rules! series {
     };
 }
 
-pub(super) const SERIES: &[Series] = series! {
+const OF_POOLS: &[OfPool] = series! {
     "live_bytes", "Bytes that callers hold", |it| it.live_bytes();
     "peak_bytes", "High watermark of live bytes", |it| it.peak_bytes();
     "held_bytes", "Bytes committed", |it| it.held_bytes();
@@ -48,24 +66,66 @@ pub(super) const SERIES: &[Series] = series! {
     "waited_seconds", "Time spent waiting for memory, as a gauge", |it| it.wait_time().as_secs_f64();
 };
 
-/// Neither value ever holds a user's text, so neither needs escaping.
-pub(super) fn labels(pool: &PoolStats) -> [(&'static str, String); 2] {
-    let node = pool.node().map_or("none".to_owned(), |node| node.to_string());
-    [("node", node), ("pool", pool.name().to_owned())]
+fn of_pools(pools: &[PoolStats]) -> impl Iterator<Item = Family> {
+    let labels = |pool: &PoolStats| {
+        let node = pool.node().map_or("none".to_owned(), |node| node.to_string());
+        vec![("node", node), ("pool", pool.name().to_owned())]
+    };
+    OF_POOLS.iter().map(move |&OfPool { name, help, value }| {
+        let series = pools.iter().filter_map(|pool| Some((labels(pool), value(pool.stats())?)));
+        Family { name, help, series: series.collect() }
+    })
+}
+
+/// Every limit has its series, and not only the one that binds, so that labels stay as they are.
+fn of_nodes(nodes: &[NodeUsage]) -> [Family; 4] {
+    let node = |usage: &NodeUsage| ("node", usage.node.to_string());
+    let resident = nodes.iter().flat_map(|usage| {
+        let labels = Resident::KINDS.map(|kind| vec![node(usage), ("kind", kind.to_owned())]);
+        labels.into_iter().zip(usage.resident.to_array())
+    });
+    let remote = nodes.iter().map(|usage| (vec![node(usage)], usage.remote));
+    let rooms = |value: fn(&Room) -> usize| {
+        nodes.iter().flat_map(move |usage| {
+            let labels = move |room: &Room| vec![node(usage), ("limit", room.name().to_owned())];
+            usage.rooms.iter().map(move |room| (labels(room), value(room)))
+        })
+    };
+    [
+        Family::gauge("numapool_resident_bytes", "Bytes that the kernel has on the node", resident),
+        Family::gauge("numapool_remote_bytes", "Resident bytes where no thread runs", remote),
+        Family::gauge("numapool_room_bytes", "Bytes left under a limit", rooms(Room::left_bytes)),
+        Family::gauge("numapool_room_limit_bytes", "Size of a limit", rooms(Room::limit_bytes)),
+    ]
+}
+
+/// A label's value, which may be a user's text.
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
 }
 
 impl Snapshot {
-    /// The figures in Prometheus's text format, labelled with `node` and `pool`.
+    /// Those that have a series.
+    pub(super) fn families(&self) -> impl Iterator<Item = Family> {
+        let count = Some(self.processes.len()).filter(|&it| it > 0).map(|it| (Vec::new(), it));
+        let processes = Family::gauge("numapool_processes", "Processes in the figures", count);
+        let all = of_pools(self.pools()).chain(of_nodes(self.nodes())).chain([processes]);
+        all.filter(|family| !family.series.is_empty())
+    }
+
+    /// The figures in Prometheus's text format. A pool's are labelled with `node` and `pool`.
     pub fn to_prometheus(&self) -> String {
         let mut text = String::new();
-        for series @ Series { name, help, value } in SERIES {
-            let kind = if series.is_counter() { "counter" } else { "gauge" };
-            let mut heading = Some(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
-            for pool in self.pools() {
-                let Some(value) = value(pool.stats()) else { continue };
-                let labels = labels(pool).map(|(key, value)| format!("{key}=\"{value}\""));
-                text.extend(heading.take());
-                let _ = writeln!(text, "{name}{{{}}} {value}", labels.join(","));
+        for family in self.families() {
+            let Family { name, help, .. } = family;
+            let kind = if family.is_counter() { "counter" } else { "gauge" };
+            let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");
+            for (labels, value) in family.series {
+                let pairs = labels.iter().map(|(key, value)| format!("{key}={}", quoted(value)));
+                let _ = match pairs.collect::<Vec<_>>().join(",").as_str() {
+                    "" => writeln!(text, "{name} {value}"),
+                    pairs => writeln!(text, "{name}{{{pairs}}} {value}"),
+                };
             }
         }
         text

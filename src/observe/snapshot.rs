@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::node_usage::NodeUsage;
 use super::outside;
+use super::room::Room;
 use crate::pool::all_pools;
 use crate::stack::tracking;
 use crate::stats::{Counters, Meter, PoolKind, Stats};
@@ -33,10 +35,15 @@ impl PoolStats {
     }
 }
 
-/// The figures of every pool of one process.
+/// The figures of every pool of a process. An [`Observer`](crate::Observer) adds the kernel's, and
+/// can sum several processes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pools: Vec<PoolStats>,
+    /// Under the tightest limit of a pool on each node.
+    pub(super) pool_rooms: BTreeMap<NodeId, Room>,
+    pub(super) nodes: Vec<NodeUsage>,
+    pub(super) processes: Vec<(u32, Snapshot)>,
 }
 
 impl Snapshot {
@@ -60,22 +67,30 @@ impl Snapshot {
     /// [`Stats::total_bytes`], lack at most the process's last 250 ms of activity and 256 KiB for
     /// each thread. The rest is exact.
     pub fn of_process(pid: u32) -> Result<Self, Error> {
-        let rows = outside::read(pid)?;
+        Ok(Self::of_copied_rows(&outside::read(pid)?))
+    }
+
+    pub(super) fn of_copied_rows(rows: &[Counters]) -> Self {
         let with_stats = |row| Some((row, Stats::from_outside(row, Counters::identity(row)?.1)));
-        Ok(Self::from_rows(rows.iter().filter_map(with_stats)))
+        Self::from_rows(rows.iter().filter_map(with_stats))
     }
 
     fn from_rows<'a>(rows: impl Iterator<Item = (&'a Counters, Stats)>) -> Self {
         let mut sums: BTreeMap<_, Stats> = BTreeMap::new();
+        let mut pool_rooms: BTreeMap<_, Room> = BTreeMap::new();
         for (counters, stats) in rows {
             let Some((kind, node)) = counters.identity() else { continue };
+            if let Some(room) = Room::of_pool(counters, &stats) {
+                pool_rooms.entry(node).and_modify(|it| *it = it.tighter(room)).or_insert(room);
+            }
             let stats = if counters.is_closed() { stats.without_history() } else { stats };
-            let key = (kind == PoolKind::Unplaced, node, kind);
+            // The row of unplaced memory bears whichever node was first to need it.
+            let is_unplaced = kind == PoolKind::Unplaced;
+            let key = (is_unplaced, (!is_unplaced).then_some(node), kind);
             sums.entry(key).and_modify(|sum| *sum = sum.plus(stats)).or_insert(stats);
         }
-        Self {
-            pools: sums.into_iter().map(|((.., kind), stats)| PoolStats { kind, stats }).collect(),
-        }
+        let pools = sums.into_iter().map(|((.., kind), stats)| PoolStats { kind, stats }).collect();
+        Self { pools, pool_rooms, nodes: Vec::new(), processes: Vec::new() }
     }
 
     /// One node's figures over the global heap and every `ProcessState`, or `None` if none has used
@@ -92,5 +107,17 @@ impl Snapshot {
     /// In order of node, with unplaced memory last.
     pub fn pools(&self) -> &[PoolStats] {
         &self.pools
+    }
+
+    /// The kernel's figures for each node that has a pool or a page, in order of node. Empty unless
+    /// an [`Observer`](crate::Observer) took the snapshot.
+    pub fn nodes(&self) -> &[NodeUsage] {
+        &self.nodes
+    }
+
+    /// The id and the share of each process that [`Observer::processes`](crate::Observer::processes)
+    /// has summed, in order of id.
+    pub fn processes(&self) -> impl ExactSizeIterator<Item = (u32, &Snapshot)> {
+        self.processes.iter().map(|(pid, snapshot)| (*pid, snapshot))
     }
 }

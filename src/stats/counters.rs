@@ -62,6 +62,8 @@ pub(crate) struct Counters {
     is_closed: AtomicU64,
     /// Laid out by `LastRefusal`.
     pub(super) last_refusal: [AtomicUsize; 7],
+    /// Unplaced memory that counts against this node's limit, though it shows on a row of its own.
+    pub(crate) unplaced_held: AtomicUsize,
 }
 
 impl Counters {

@@ -9,6 +9,8 @@ mod protection;
 #[cfg(test)]
 mod tests;
 
+use std::ffi::CStr;
+
 use directory::Directory;
 pub(crate) use mount::CgroupMount;
 
@@ -62,19 +64,21 @@ impl CgroupMount {
     ) -> Result<Option<CgroupMemory>, Errno> {
         self.with_own_directory(kernel, &mut |mount, own| {
             let reading = Reading { mount, own: own.path(), growth };
-            let (mut level, mut tightest) = (own.clone(), None);
-            loop {
-                let memory = match mount.is_v1 {
-                    true => reading.level_v1(&mut level, enough)?,
-                    false => reading.level_v2(&mut level, enough)?,
-                };
-                tightest = tightest.into_iter().chain(memory).reduce(CgroupMemory::tighter);
-                if mount.is_top(&level) {
-                    return Ok(tightest);
-                }
-                level.go_up();
-            }
+            reading.climb(&mut own.clone(), enough, CgroupMemory::tighter)
         })
+    }
+
+    /// Of the cgroups that enclose another process, the one with the least room. `file` is the
+    /// process's `cgroup` in `/proc`.
+    pub(crate) fn fullest_around(
+        &self,
+        kernel: &dyn Kernel,
+        file: &CStr,
+    ) -> Result<Option<CgroupMemory>, Errno> {
+        let Some(own) = self.directory_of(kernel, file)? else { return Ok(None) };
+        let fuller = |a, b| std::cmp::min_by_key(a, b, |it: &CgroupMemory| it.available);
+        let reading = Reading { mount: self, own: own.path(), growth: 0 };
+        reading.climb(&mut own.clone(), usize::MAX, fuller)
     }
 
     /// How much of the page cache and slab on `nodes` some cgroup's `memory.min` keeps from reclaim.
@@ -103,6 +107,27 @@ fn cache_and_slab(cgroup: &mut Directory<'_>) -> Result<(usize, usize), Errno> {
 }
 
 impl Reading<'_> {
+    /// Combines the limits of `level` and of all its ancestors.
+    fn climb(
+        &self,
+        level: &mut Directory<'_>,
+        enough: usize,
+        combine: fn(CgroupMemory, CgroupMemory) -> CgroupMemory,
+    ) -> Result<Option<CgroupMemory>, Errno> {
+        let mut tightest = None;
+        loop {
+            let memory = match self.mount.is_v1 {
+                true => self.level_v1(level, enough)?,
+                false => self.level_v2(level, enough)?,
+            };
+            tightest = tightest.into_iter().chain(memory).reduce(combine);
+            if self.mount.is_top(level) {
+                return Ok(tightest);
+            }
+            level.go_up();
+        }
+    }
+
     fn level_v2(
         &self,
         level: &mut Directory<'_>,

@@ -1,9 +1,12 @@
 //! Where the memory controller is mounted, and where in it this process is.
 
+use std::ffi::CStr;
+
 use super::directory::{Directory, absent_as_none};
 use crate::os::text::{self, StackText};
 use crate::os::{Errno, Kernel, sys};
 
+const OWN_CGROUPS: &CStr = c"/proc/self/cgroup";
 /// The search for a cgroup namespace's root recurses, and stacks can be small.
 const MAX_SEARCH_DEPTH: usize = 6;
 
@@ -155,7 +158,7 @@ impl CgroupMount {
             false => top.bytes("memory.max")?.is_some(),
         };
         let mut name = StackText::new();
-        self.read_own_name(kernel, &mut name)?;
+        self.read_name(kernel, OWN_CGROUPS, &mut name)?;
         // In a cgroup namespace, a mount that was made outside it has a root such as `/../..`. The
         // directories between that and ours have no names here, so we look for ourselves.
         let (own_levels, below) = split_climb(name.as_bytes());
@@ -180,8 +183,13 @@ impl CgroupMount {
     }
 
     /// Leaves `name` empty if the kernel does not give one.
-    fn read_own_name(&self, kernel: &dyn Kernel, name: &mut StackText) -> Result<(), Errno> {
-        let outcome = text::for_each_line(kernel, c"/proc/self/cgroup", &mut |line| {
+    fn read_name(
+        &self,
+        kernel: &dyn Kernel,
+        file: &CStr,
+        name: &mut StackText,
+    ) -> Result<(), Errno> {
+        let outcome = text::for_each_line(kernel, file, &mut |line| {
             let mut fields = line.splitn(3, |&byte| byte == b':').skip(1);
             let (Some(controllers), Some(path)) = (fields.next(), fields.next()) else { return };
             // v2's line names no controller.
@@ -203,11 +211,11 @@ impl CgroupMount {
         }
     }
 
-    /// The directory of this process's cgroup, or the mount's top if it lies outside the mount.
+    /// The directory of the cgroup that `file` names, or the mount's top if it lies outside the mount.
     #[inline(never)]
-    fn locate(&self, own: &mut Directory<'_>) -> Result<Position, Errno> {
+    fn locate(&self, file: &CStr, own: &mut Directory<'_>) -> Result<Position, Errno> {
         let mut name = StackText::new();
-        self.read_own_name(own.kernel, &mut name)?;
+        self.read_name(own.kernel, file, &mut name)?;
         let (position, below) = self.position(name.as_bytes());
         own.path.clone_from(&self.directory);
         if position == Position::Outside {
@@ -218,6 +226,16 @@ impl CgroupMount {
         Ok(position)
     }
 
+    /// The directory of the cgroup that another process's `cgroup` file names, if this mount shows it.
+    pub(super) fn directory_of<'a>(
+        &self,
+        kernel: &'a dyn Kernel,
+        file: &CStr,
+    ) -> Result<Option<Directory<'a>>, Errno> {
+        let mut directory = Directory { kernel, path: StackText::new() };
+        Ok((self.locate(file, &mut directory)? != Position::Outside).then_some(directory))
+    }
+
     /// Calls `work` with the mount as it is now, and the directory of this process's cgroup.
     pub(super) fn with_own_directory<T>(
         &self,
@@ -225,7 +243,7 @@ impl CgroupMount {
         work: WithOwn<'_, T>,
     ) -> Result<T, Errno> {
         let mut own = Directory { kernel, path: StackText::new() };
-        let position = self.locate(&mut own)?;
+        let position = self.locate(OWN_CGROUPS, &mut own)?;
         if position == self.found_at || position == Position::Below {
             return work(self, &own);
         }
@@ -240,7 +258,7 @@ impl CgroupMount {
         Self::choose(own.kernel, &mut found)?;
         let Some(mount) = &mut found else { return work(self, own) };
         mount.settle(own.kernel)?;
-        mount.locate(own)?;
+        mount.locate(OWN_CGROUPS, own)?;
         work(mount, own)
     }
 }
