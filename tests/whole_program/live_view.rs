@@ -1,5 +1,8 @@
 //! `stat`, `top` and `where` on a preloaded program, and a real Prometheus scraping it.
 
+mod kernel_figures;
+mod service;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -168,6 +171,16 @@ fn top_draws_in_a_terminal_and_gives_it_back() {
     tmux(&["send-keys", "Enter"]);
 }
 
+/// Starts `stat --listen` with these arguments. Returns the server and its address.
+pub fn listen(arguments: &str) -> (Running, String) {
+    let mut stat = Command::new(NUMAPOOL);
+    stat.arg("stat").args(arguments.split(' ')).args(["--listen", "0"]).stderr(Stdio::piped());
+    let mut stat = Running(stat.spawn().unwrap());
+    let lines = BufReader::new(stat.0.stderr.take().unwrap()).lines();
+    let announced = lines.map(Result::unwrap).find(|it| it.starts_with("Serving")).unwrap();
+    (stat, announced.split('/').nth(2).unwrap().to_owned())
+}
+
 pub fn get(address: &str, path: &str) -> Result<String, String> {
     let mut response = String::new();
     let mut stream = TcpStream::connect(address).map_err(|error| error.to_string())?;
@@ -186,11 +199,9 @@ fn prometheus_scrapes_the_peak_and_promtool_has_no_complaint() {
     };
     let scratch = Scratch::new();
     let observed = Observed::start(&scratch, |it| it);
-    let mut stat = Command::new(NUMAPOOL);
-    stat.args(["stat", &observed.pid.to_string(), "--listen", "0"]).stderr(Stdio::piped());
-    let mut stat = Running(stat.spawn().unwrap());
-    let announced = first_line(stat.0.stderr.take().unwrap());
-    let target = announced.split('/').nth(2).filter(|it| it.starts_with("127.0.0.1:")).unwrap();
+    let (mut stat, target) = listen(&observed.pid.to_string());
+    assert!(target.starts_with("127.0.0.1:"));
+    let target = target.as_str();
     let _silent_client = TcpStream::connect(target).unwrap();
 
     let (metrics, config) = (scratch.path().join("metrics"), scratch.path().join("config"));

@@ -1,11 +1,11 @@
 //! `stat`, `top` and `where` on ids that are not simply a running program's.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::process::{Command, Stdio};
 
-use crate::live_view::{MIB, eventually, first_line, get, total};
+use crate::live_view::{MIB, eventually, first_line, get, listen, total};
 use crate::support::{NUMAPOOL, Running, Scratch, bounded, text};
 
 /// The process, and the id of the thread that holds 4 MiB.
@@ -23,16 +23,6 @@ fn under_run(scratch: &Scratch, words: &[&str]) -> Command {
     command
 }
 
-/// The server, and its address.
-fn listen(id: u32) -> (Running, String) {
-    let mut stat = Command::new(NUMAPOOL);
-    stat.args(["stat", &id.to_string(), "--listen", "0"]).stderr(Stdio::piped());
-    let mut stat = Running(stat.spawn().unwrap());
-    let lines = BufReader::new(stat.0.stderr.take().unwrap()).lines();
-    let announced = lines.map(Result::unwrap).find(|it| it.starts_with("Serving")).unwrap();
-    (stat, announced.split('/').nth(2).unwrap().to_owned())
-}
-
 #[track_caller]
 fn assert_is_shown(id: u32) {
     for (command, key) in
@@ -41,7 +31,7 @@ fn assert_is_shown(id: u32) {
         let bytes = total(&format!("{command} {id}"), key);
         assert!(bytes >= 4 * MIB - (256 << 10), "{command} shows {bytes}");
     }
-    let (mut server, address) = listen(id);
+    let (mut server, address) = listen(&id.to_string());
     assert!(get(&address, "/metrics").unwrap().contains("numapool_live_bytes{"));
     assert_eq!(server.0.try_wait().unwrap(), None);
 }
@@ -105,7 +95,7 @@ fn a_zombie_is_said_to_have_ended() {
     let scratch = Scratch::new();
     let (mut program, _) = start(&mut under_run(&scratch, &[]));
     let pid = program.0.id();
-    let (mut server, _) = listen(pid);
+    let (mut server, _) = listen(&pid.to_string());
     drop(program.0.stdin.take());
     assert!(server.0.wait().unwrap().success());
     assert_refused(&["stat", "stat --listen 0", "top", "where"], pid, "has ended");
@@ -125,7 +115,7 @@ fn a_program_under_run_that_has_no_figures_is_told_why() {
 fn the_server_answers_each_kind_of_request_while_a_slow_client_waits() {
     let scratch = Scratch::new();
     let (program, _) = start(&mut under_run(&scratch, &[]));
-    let (_server, address) = listen(program.0.id());
+    let (_server, address) = listen(&program.0.id().to_string());
     let mut slow = TcpStream::connect(&address).unwrap();
     slow.write_all(b"GET /metr").unwrap();
     for (request, status, has_body) in [

@@ -1,5 +1,7 @@
 //! The API, `stat`, a scrape, `report`, `top` and `where`, on the same known workload.
 
+mod kernel_figures;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -19,7 +21,7 @@ pub fn tests() -> Vec<Test> {
         Test::guest_only(another_user_cannot_read_the_figures, &[TwoNodes]),
         Test::guest_only(a_full_disk_leaves_a_log_that_says_what_it_lacks, &[TwoNodes]),
     ];
-    tests.map(|test| test.with(NUMAPOOL)).into()
+    tests.into_iter().chain(kernel_figures::tests()).map(|test| test.with(NUMAPOOL)).collect()
 }
 
 fn command(arguments: &str) -> Command {
@@ -107,7 +109,8 @@ fn top_fits_every_node_in_80_columns() {
     let _held = Buffer::<u8>::zeroed(state.pool(last).unwrap(), 8 * MIB).unwrap();
     let frame = String::from_utf8(numapool("top PID --interval 0.1").stdout).unwrap();
     assert!(frame.lines().all(|line| line.chars().count() <= 80), "{frame}");
-    let rows: Vec<_> = frame.lines().filter(|line| line.contains('·')).collect();
+    let has_bar = |line: &&str| line.chars().nth(5).is_some_and(|it| "█░▒|·".contains(it));
+    let rows: Vec<_> = frame.lines().filter(has_bar).collect();
     assert_eq!(rows.len(), all.len(), "{frame}");
     assert!(rows[0].starts_with(&format!("{last:>4} █")) && rows[0].contains("8.0M"), "{frame}");
 }

@@ -1,5 +1,8 @@
 //! The peaks that the program and its descendants reached, and what they were refused.
 
+#[path = "summary_watch.rs"]
+mod watch;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -7,14 +10,23 @@ use std::os::unix::fs::FileExt;
 use std::process::{self, Command};
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
-use numapool::ByteSize;
+use nix::sys::resource::{UsageWho, getrusage};
+use numapool::{ByteSize, NodeId};
 
 use super::summary_file::{BYTES, COLUMNS, MAGIC, ROWS, VARIABLE};
 use super::warn;
 use crate::failure::Failure;
 use crate::present::escape;
+use crate::stat::notes;
+use watch::{Seen, SeenOnNode, Watch};
 
-pub(super) struct Summary(File);
+/// A node without a pool is shown if this much was resident there.
+const WORTH_A_LINE: usize = 1 << 20;
+
+pub(super) struct Summary {
+    file: File,
+    watch: Watch,
+}
 
 impl Summary {
     /// The file has no name but its path in `/proc`, so it leaves nothing behind, and the program
@@ -23,30 +35,31 @@ impl Summary {
         let create = || {
             let file = File::from(memfd_create(c"numapool-summary", MFdFlags::MFD_CLOEXEC)?);
             file.set_len(BYTES as u64)?;
-            file.write_all_at(&MAGIC, 0).map(|()| file)
+            file.write_all_at(&MAGIC, 0)?;
+            Ok(Self { file, watch: Watch::start()? })
         };
-        let file = create().map_err(|error: io::Error| {
+        let summary = create().map_err(|error: io::Error| {
             Failure::new(format_args!("cannot make room for the summary: {error}; run without it"))
         })?;
-        command.env(VARIABLE, format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()));
-        Ok(Self(file))
+        command.env(VARIABLE, format!("/proc/{}/fd/{}", process::id(), summary.file.as_raw_fd()));
+        Ok(summary)
     }
 
     pub(super) fn print(self) {
+        let seen = self.watch.finish();
         let mut bytes = vec![0; BYTES - MAGIC.len()];
-        if let Err(error) = self.0.read_exact_at(&mut bytes, MAGIC.len() as u64) {
+        if let Err(error) = self.file.read_exact_at(&mut bytes, MAGIC.len() as u64) {
             return warn(format_args!("cannot read the summary: {error}"));
         }
         let (figures, refusal) = bytes.split_at(ROWS * COLUMNS * size_of::<u64>());
         let words: Vec<_> =
             figures.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect();
-        let (unplaced, nodes) = words.as_chunks::<COLUMNS>().0.split_at(1);
-        let nodes = nodes.iter().enumerate().map(|(id, row)| (format!("node {id}"), row));
-        let mut lines: String = nodes
-            .chain(unplaced.iter().map(|row| ("unplaced".to_owned(), row)))
-            .filter(|(_, row)| **row != [0; COLUMNS])
-            .map(|(name, row)| format!("numapool: {name}: {}\n", describe(row)))
-            .collect();
+        let rows = words.as_chunks().0;
+        let mut lines: String = node_lines(rows, &seen).collect();
+        if !lines.is_empty() {
+            lines.extend(seen.outside.map(|(_, warning)| format!("numapool: {warning}\n")));
+            lines.extend(unexplained_peak(rows));
+        }
         let refusal = String::from_utf8_lossy(&refusal[size_of::<u64>()..]);
         if let Some(refusal) = refusal.split('\0').next().filter(|text| !text.is_empty()) {
             lines += &format!("numapool: last refusal: {}\n", escape(refusal));
@@ -56,6 +69,41 @@ impl Summary {
         }
         let _ = io::stderr().write_all(lines.as_bytes());
     }
+}
+
+/// The first row is for unplaced memory, which is shown last.
+fn node_lines(rows: &[[usize; COLUMNS]], seen: &Seen) -> impl Iterator<Item = String> {
+    let line = |name: String, row: &[usize; COLUMNS], seen: SeenOnNode| {
+        let counted = (*row != [0; COLUMNS]).then(|| describe(row));
+        (counted.is_some() || seen.resident >= WORTH_A_LINE).then(|| {
+            let parts: Vec<_> = counted.into_iter().chain(describe_seen(seen)).collect();
+            format!("numapool: {name}: {}\n", parts.join("; "))
+        })
+    };
+    let seen_on = |id| seen.nodes.get(&NodeId::new(id)).copied().unwrap_or_default();
+    let nodes = rows[1..].iter().zip(0..);
+    let nodes = nodes.filter_map(move |(row, id)| line(format!("node {id}"), row, seen_on(id)));
+    nodes.chain(line("unplaced".to_owned(), &rows[0], SeenOnNode::default()))
+}
+
+/// The one peak that the kernel keeps, and that no reading can miss, if the pools' fall well short.
+fn unexplained_peak(rows: &[[usize; COLUMNS]]) -> Option<String> {
+    let held = rows.iter().map(|&[_, held, ..]| held).fold(0, usize::saturating_add);
+    let peak = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?.max_rss() as usize * 1024;
+    notes::is_much(peak.saturating_sub(held), held).then(|| {
+        let peak = ByteSize::new(peak);
+        format!("numapool: the largest process peaked at {peak} resident, mapped files included\n")
+    })
+}
+
+fn describe_seen(SeenOnNode { resident, remote, room }: SeenOnNode) -> Option<String> {
+    let mut text = format!("seen with {} resident", ByteSize::new(resident));
+    text.extend((remote > 0).then(|| format!(", {} remote", ByteSize::new(remote))));
+    text.extend(room.map(|room| {
+        let [left, limit] = [room.left_bytes(), room.limit_bytes()].map(ByteSize::new);
+        format!(", {left} left of {} {limit}", notes::owner(room))
+    }));
+    (resident > 0).then_some(text)
 }
 
 fn describe(&[peak, held, limit, refused, waited, spilled]: &[usize; COLUMNS]) -> String {

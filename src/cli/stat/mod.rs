@@ -1,21 +1,27 @@
-//! `numapool stat`: another process's watermarks.
+//! `numapool stat`: another process's watermarks, and the kernel's figures beside them.
 
+pub mod notes;
 mod serve;
+mod text;
 
+use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use numapool::{ByteSize, PoolStats, Snapshot};
+use numapool::{NodeUsage, Observer, PoolStats, Snapshot};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::present::{self, Align, Cell, Style, Table};
-use crate::process::{self, ByNode, Usage};
+use crate::present;
+use crate::process::{self, Subject, Usage};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A process of yours that uses numapool
     #[arg(value_parser = crate::arguments::pid)]
     pid: u32,
+    /// Add all its descendants; the pages that they share count once
+    #[arg(long)]
+    tree: bool,
     /// Serve the figures to Prometheus until the process ends: a port on loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR", value_parser = serve::address, conflicts_with = "json")]
     #[arg(num_args = 0..=1, default_missing_value = "9184")]
@@ -26,28 +32,55 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let pid = process::meant_by(args.pid)?;
-    let snapshot = process::snapshot(pid)?;
-    if let Some(address) = args.listen {
-        return serve::run(pid, address);
+    let (subject, mut observer) = (Subject::new(args.pid, args.tree)?, Observer::new());
+    let snapshot = subject.read(&mut observer)?;
+    if !args.json && args.listen.is_none() {
+        let (title, left_out) = (subject.title(&snapshot), subject.left_out(&snapshot));
+        return present::print(&text::all(&title, &snapshot, left_out));
     }
-    if !args.json {
-        return present::print(&text(pid, &snapshot));
+    if let Some(note) = args.tree.then(|| subject.left_out(&snapshot)).flatten() {
+        let _ = writeln!(io::stderr(), "{}", present::escape(&note));
+    }
+    if let Some(address) = args.listen {
+        return serve::run(subject, observer, address);
     }
     present::print_json(json!({
-        "pid": pid,
-        "nodes": nodes_json(&process::by_node([&snapshot])),
+        "pid": subject.pid(),
+        "pids": pids_json(&snapshot),
+        "nodes": nodes_json(&snapshot),
         "pools": snapshot.pools().iter().map(pool_json).collect::<Value>(),
     }))
 }
 
-pub fn nodes_json(nodes: &ByNode) -> Value {
-    let node = |(id, usage): (&Option<numapool::NodeId>, &Usage)| {
-        let Usage { live, peak, held, .. } = usage;
-        let id = id.as_ref()?.get();
-        Some(json!({ "id": id, "live_bytes": live, "peak_bytes": peak, "held_bytes": held }))
+pub fn pids_json(snapshot: &Snapshot) -> Value {
+    snapshot.processes().map(|(pid, _)| pid).collect()
+}
+
+pub fn nodes_json(snapshot: &Snapshot) -> Value {
+    let pools = process::by_node([snapshot]);
+    let node = |it: &NodeUsage| {
+        let Usage { live, peak, held, .. } =
+            pools.get(&Some(it.node())).copied().unwrap_or_default();
+        json!({
+            "id": it.node().get(),
+            "live_bytes": live,
+            "peak_bytes": peak,
+            "held_bytes": held,
+            "resident_bytes": it.resident_bytes(),
+            "resident_heap_bytes": it.heap_bytes(),
+            "resident_unplaced_bytes": it.unplaced_bytes(),
+            "resident_outside_bytes": it.outside_bytes(),
+            "resident_shared_bytes": it.shared_bytes(),
+            "resident_file_bytes": it.file_bytes(),
+            "remote_bytes": it.remote_bytes(),
+            "room": it.room().map(|room| json!({
+                "limit": room.name(),
+                "limit_bytes": room.limit_bytes(),
+                "left_bytes": room.left_bytes(),
+            })),
+        })
     };
-    nodes.iter().filter_map(node).collect()
+    snapshot.nodes().iter().map(node).collect()
 }
 
 fn pool_json(pool: &PoolStats) -> Value {
@@ -81,32 +114,4 @@ fn pool_json(pool: &PoolStats) -> Value {
             "message": error.to_string(),
         })),
     })
-}
-
-fn text(pid: u32, snapshot: &Snapshot) -> String {
-    let table = |titles: &[&str]| {
-        let align = |title| if title == "Pool" { Align::Left } else { Align::Right };
-        Table::new(["Node", "Pool"].iter().chain(titles).map(|&title| (title, align(title))))
-    };
-    let mut sizes = table(&["Live", "Peak", "Held", "Held peak", "Limit"]);
-    let mut counts =
-        table(&["Allocations", "Remote frees", "Waits", "Waiting", "Spills", "Failures"]);
-    for pool in snapshot.pools() {
-        let it = pool.stats();
-        let names = [present::node_or_none(pool.node()), pool.name().to_owned()].map(Cell::new);
-        let bytes = [it.live_bytes(), it.peak_bytes(), it.held_bytes(), it.held_peak_bytes()];
-        let bytes = bytes.into_iter().chain(it.limit_bytes()).map(|n| Cell::new(ByteSize::new(n)));
-        sizes.row(names.clone().into_iter().chain(bytes));
-        let usual = [it.allocations(), it.remote_frees()].map(Cell::new);
-        let trouble = [it.waits(), it.waiters() as u64, it.spills_out(), it.failures()]
-            .map(|n| Cell::styled(n, if n > 0 { Style::Warning } else { Style::Plain }));
-        counts.row(names.into_iter().chain(usual).chain(trouble));
-    }
-    let title = present::paragraph(&format!("Process {pid} ({})", process::name(pid)));
-    let bound = Style::Faint.paint("Each thread may have up to 256 KiB that is not counted yet.");
-    let refusals = snapshot.pools().iter().filter_map(|pool| {
-        let error = pool.stats().last_refusal()?;
-        Some(present::paragraph(&format!("Last refusal by {}: {error}", pool.name())) + "\n")
-    });
-    format!("{title}\n{sizes}\n{counts}\n{}{bound}\n", refusals.collect::<String>())
 }

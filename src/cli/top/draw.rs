@@ -1,13 +1,18 @@
 //! Lays out one frame.
 
-use super::sample::{Row, View};
-use crate::present::{Style, escape, node_or_none};
+use numapool::NodeUsage;
+
+use super::bar::Bar;
+use super::sample::{Listed, Row, View};
+use crate::present::{Style, escape, node_or_none, paragraph};
 use crate::process::Usage;
+use crate::stat::notes;
 
 /// Everything in a row but its bar.
 const FIGURES_WIDTH: usize = 64;
 /// The lines above and below those that scroll.
-const FIXED_LINES: usize = 7;
+const FIXED_LINES: usize = 8;
+const MOST_IDLE_ABOVE: usize = 3;
 
 /// At most five characters, such as `1023K` or `1.5G`.
 fn short(mut value: f64, base: f64, units: [&str; 7]) -> String {
@@ -27,26 +32,6 @@ fn rate(rate: Option<f64>) -> String {
     rate.map_or("-".to_owned(), |it| short(it, 1000.0, ["", "k", "M", "G", "T", "P", "E"]))
 }
 
-fn bar(row: &Row, width: usize) -> String {
-    let Usage { live, peak, held, limit, held_without_limit, .. } = row.usage;
-    let whole = limit.map(|limit| limit.saturating_add(held_without_limit)).or(row.node_bytes);
-    let whole = whole.unwrap_or(peak.max(held)).max(1) as f64;
-    let cells = |bytes| ((bytes as f64 / whole * width as f64).ceil() as usize).min(width);
-    let tone = match live as f64 / whole {
-        _ if row.node.is_none() => Style::Plain,
-        0.9.. => Style::Bad,
-        0.7.. => Style::Warning,
-        _ => Style::Good,
-    };
-    let cell = |number| match number {
-        _ if number <= cells(live) => tone.paint("█"),
-        _ if number == cells(peak) => Style::Heading.paint("|"),
-        _ if number <= cells(held) => tone.paint("░"),
-        _ => Style::Faint.paint("·"),
-    };
-    (1..=width).map(cell).collect()
-}
-
 fn node_line(row: &Row, bar_width: usize) -> String {
     let Usage { live, peak, held, limit, held_without_limit, waiters, .. } = row.usage;
     let more = if held_without_limit > 0 { "+" } else { "" };
@@ -58,7 +43,7 @@ fn node_line(row: &Row, bar_width: usize) -> String {
     let is_missing = row.rates[2..].iter().flatten().any(|&rate| rate > 0.0);
     [
         tone.paint(&format!("{:>4} ", node_or_none(row.node))),
-        bar(row, bar_width),
+        Bar::of(row).draw(bar_width),
         tone.paint(&format!("{live:>6}{peak:>6}{held:>6}{limit:>7}{allocations:>8}{remote:>7}")),
         alarm(waiters > 0).paint(&format!("{waiters:>5}")),
         alarm(is_missing).paint(&format!("{miss:>7}{foreign:>7}")),
@@ -66,16 +51,49 @@ fn node_line(row: &Row, bar_width: usize) -> String {
     .concat()
 }
 
+fn kernel_line(it: &NodeUsage) -> String {
+    let sizes = [it.resident_bytes(), it.heap_bytes(), it.unplaced_bytes(), it.outside_bytes()];
+    let ([resident, heap, unplaced, outside], node) = (sizes.map(size), it.node().get());
+    let room = it.room().map_or(String::new(), |room| {
+        let [left, limit] = [room.left_bytes(), room.limit_bytes()].map(size);
+        let text = format!("{left:>7} of {} {limit}", notes::owner(room));
+        notes::tone(notes::fullness(room)).paint(&text)
+    });
+    let remote = size(it.remote_bytes());
+    format!("{node:>4}{resident:>9}{heap:>7}{unplaced:>9}{outside:>8}{remote:>7}{room}")
+}
+
+fn process_line(Listed { pid, name, usage, resident }: &Listed) -> String {
+    let [resident, live, peak, held] = [*resident, usage.live, usage.peak, usage.held].map(size);
+    format!("{pid:>8}{resident:>9}{live:>7}{peak:>7}{held:>7}  {}", escape(name))
+}
+
 fn body(view: &View, bar_width: usize) -> Vec<String> {
-    let mut lines: Vec<_> = view.rows.iter().map(|row| node_line(row, bar_width)).collect();
-    if !view.processes.is_empty() {
-        let heading = format!("{:>8}{:>7}{:>7}{:>7}  Process", "PID", "Live", "Peak", "Held");
-        lines.extend([String::new(), Style::Heading.paint(&heading)]);
+    let is_idle = |row: &&Row| row.usage.peak == 0 && row.kernel.is_none();
+    // Idle nodes come last, where a machine with many cannot push the rest off the screen.
+    let (idle, mut used): (Vec<_>, Vec<_>) = view.rows.iter().partition(is_idle);
+    let idle = if idle.len() > MOST_IDLE_ABOVE && !used.is_empty() {
+        idle
+    } else {
+        used.extend(idle);
+        Vec::new()
+    };
+    let node_lines = |rows: Vec<&Row>| rows.iter().map(|row| node_line(row, bar_width)).collect();
+    let mut lines: Vec<_> = node_lines(used);
+    let mut section = |heading: Option<&str>, rows: Vec<String>| {
+        if !rows.is_empty() {
+            lines.push(String::new());
+            lines.extend(heading.map(|it| Style::Heading.paint(it)).into_iter().chain(rows));
+        }
+    };
+    let kernel = view.rows.iter().filter_map(|row| row.kernel.as_ref()).map(kernel_line);
+    section(Some("Node Resident   Heap Unplaced Outside Remote   Left"), kernel.collect());
+    for note in &view.notes {
+        section(None, paragraph(note).lines().map(str::to_owned).collect());
     }
-    for (pid, name, usage) in &view.processes {
-        let [live, peak, held] = [usage.live, usage.peak, usage.held].map(size);
-        lines.push(format!("{pid:>8}{live:>7}{peak:>7}{held:>7}  {}", escape(name)));
-    }
+    let processes = view.processes.iter().map(process_line);
+    section(Some("     PID Resident   Live   Peak   Held  Process"), processes.collect());
+    section(Some("Nodes not in use"), node_lines(idle));
     lines
 }
 
@@ -88,13 +106,17 @@ pub(super) fn frame(view: &View, width: usize, window: Option<(usize, usize)>) -
     let bar_width = width.saturating_sub(FIGURES_WIDTH).min(60);
     let total = view.rows.iter().map(|row| row.usage).fold(Usage::default(), Usage::plus);
     let Usage { live, held, failures, spills, .. } = total;
+    let resident = view.rows.iter().flat_map(|row| &row.kernel).map(NodeUsage::resident_bytes);
     let trouble = if failures + spills > 0 { Style::Warning } else { Style::Plain };
+    // Summed over processes, live and held bytes count shared pages many times.
+    let own =
+        (view.processes.len() < 2).then(|| format!("{} live, {} held, ", size(live), size(held)));
     let mut lines = vec![
+        Style::Heading.paint(&escape(&view.title)),
         format!(
-            "{}   {} live, {} held, {}",
-            Style::Heading.paint(&escape(&view.title)),
-            size(live),
-            size(held),
+            "{} resident, {}{}",
+            size(resident.sum()),
+            own.unwrap_or_default(),
             trouble.paint(&format!("{spills} spilled, {failures} failed")),
         ),
         String::new(),
@@ -115,7 +137,7 @@ pub(super) fn frame(view: &View, width: usize, window: Option<(usize, usize)>) -
     };
     let legend = [
         "",
-        "█ live  ░ held  | peak, out of the limit or else the node's memory",
+        "█ live  ░ also the program's  ▒ others'  | peak, out of the limit that binds",
         "Away: frees from another node. Miss, Frgn: the kernel's numa_miss, numa_foreign",
     ];
     lines.extend(legend.into_iter().chain(window.map(|_| &*keys)).map(|it| Style::Faint.paint(it)));
@@ -124,17 +146,7 @@ pub(super) fn frame(view: &View, width: usize, window: Option<(usize, usize)>) -
 
 #[cfg(test)]
 mod tests {
-    use numapool::NodeId;
-
     use super::*;
-
-    #[test]
-    fn a_bar_shows_live_held_and_peak_out_of_the_limit() {
-        let usage = Usage { live: 20, held: 50, peak: 80, limit: Some(100), ..Usage::default() };
-        let row = Row { node: Some(NodeId::new(0)), usage, ..Row::default() };
-        let drawn: String = bar(&row, 10).chars().filter(|it| "█░|·".contains(*it)).collect();
-        assert_eq!(drawn, "██░░░··|··");
-    }
 
     #[test]
     fn sizes_keep_to_five_characters() {

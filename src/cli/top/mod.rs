@@ -1,5 +1,6 @@
 //! `numapool top`: watermarks and rates, drawn afresh every moment.
 
+mod bar;
 mod draw;
 mod sample;
 mod terminal;
@@ -7,10 +8,11 @@ mod terminal;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use numapool::Topology;
+use numapool::{Observer, Topology};
 use serde_json::json;
 
 use crate::failure::Failure;
+use crate::process::Subject;
 use crate::{arguments, present, process, stat, time};
 use sample::{Sample, View};
 use terminal::{Input, Terminal};
@@ -20,6 +22,9 @@ pub struct Args {
     /// A process of yours that uses numapool [default: all of them together]
     #[arg(value_parser = arguments::pid)]
     pid: Option<u32>,
+    /// Add all its descendants; the pages that they share count once
+    #[arg(long, requires = "pid")]
+    tree: bool,
     /// Seconds between readings, or a time such as 500ms
     #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
     interval: Duration,
@@ -37,31 +42,34 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let pid = args.pid.map(process::meant_by).transpose()?;
-    let topology = Topology::detect()?;
-    let first = Sample::take(pid, &topology)?;
+    let subject = args.pid.map_or(Ok(Subject::All), |id| Subject::new(id, args.tree))?;
+    let (topology, mut observer) = (Topology::detect()?, Observer::new());
+    let first = Sample::take(subject, &mut observer, &topology)?;
     if args.json {
-        let nodes = stat::nodes_json(&process::by_node(first.processes.values()));
-        let pids: Vec<_> = first.processes.keys().collect();
-        return present::print_json(json!({ "pids": pids, "nodes": nodes }));
+        return present::print_json(json!({
+            "pids": stat::pids_json(&first.snapshot),
+            "nodes": stat::nodes_json(&first.snapshot),
+        }));
     }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if args.once || is_dumb || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
         std::thread::sleep(args.interval);
-        let view = View::new(pid, &first, &Sample::take(pid, &topology)?, &topology);
+        let next = Sample::take(subject, &mut observer, &topology)?;
+        let view = View::new(subject, &first, &next, &topology);
         return present::print(&(draw::frame(&view, present::WIDTH, None).join("\n") + "\n"));
     }
-    watch(pid, args.interval, first, &topology)
+    watch(subject, observer, args.interval, first, &topology)
 }
 
 fn watch(
-    pid: Option<u32>,
+    subject: Subject,
+    mut observer: Observer,
     interval: Duration,
     mut last: Sample,
     topology: &Topology,
 ) -> Result<(), Failure> {
-    let birth = pid.and_then(process::birth);
-    let mut view = View::new(pid, &last, &last, topology);
+    let birth = subject.pid().and_then(process::birth);
+    let mut view = View::new(subject, &last, &last, topology);
     let (mut due, mut scroll) = (Instant::now() + interval, 0_usize);
     let terminal = Terminal::take_over()?;
     loop {
@@ -71,15 +79,15 @@ fn watch(
         match terminal.next_input(due) {
             Input::Quit => return Ok(()),
             Input::Scroll(rows) => scroll = scroll.saturating_add_signed(rows),
-            Input::Timeout if pid.and_then(process::birth) != birth => {
+            Input::Timeout if subject.pid().and_then(process::birth) != birth => {
                 drop(terminal);
                 let frame = draw::frame(&view, width, None).join("\n");
                 return present::print(&format!("{frame}\nThe process has ended.\n"));
             }
             Input::Timeout => {
                 // A process has no figures for a moment when it calls `exec`.
-                if let Ok(next) = Sample::take(pid, topology) {
-                    view = View::new(pid, &last, &next, topology);
+                if let Ok(next) = Sample::take(subject, &mut observer, topology) {
+                    view = View::new(subject, &last, &next, topology);
                     last = next;
                 }
                 due = Instant::now() + interval;

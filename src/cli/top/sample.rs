@@ -1,33 +1,33 @@
 //! Readings, and the rates between two of them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Instant;
 
-use numapool::{NodeId, Snapshot, Topology};
+use numapool::{NodeId, NodeUsage, Observer, Snapshot, Topology};
 
 use crate::failure::Failure;
-use crate::process::{self, Usage};
+use crate::process::{self, Subject, Usage};
+use crate::stat::notes;
 
 pub(super) struct Sample {
     taken: Instant,
-    pub(super) processes: BTreeMap<u32, Snapshot>,
+    pub(super) snapshot: Snapshot,
     /// The kernel's `numa_miss` and `numa_foreign`, for the whole machine.
     misses: BTreeMap<NodeId, [u64; 2]>,
 }
 
 impl Sample {
-    pub(super) fn take(pid: Option<u32>, topology: &Topology) -> Result<Self, Failure> {
-        let processes = match pid {
-            Some(pid) => [(pid, process::snapshot(pid)?)].into(),
-            None => process::all()
-                .filter_map(|pid| Some((pid, Snapshot::of_process(pid).ok()?)))
-                .collect(),
-        };
+    pub(super) fn take(
+        subject: Subject,
+        observer: &mut Observer,
+        topology: &Topology,
+    ) -> Result<Self, Failure> {
+        let snapshot = subject.read(observer)?;
         let nodes = topology.nodes().iter().map(|node| node.id());
         let misses = nodes.filter_map(|node| Some((node, kernel_misses(node)?))).collect();
-        Ok(Self { taken: Instant::now(), processes, misses })
+        Ok(Self { taken: Instant::now(), snapshot, misses })
     }
 }
 
@@ -41,7 +41,8 @@ fn kernel_misses(node: NodeId) -> Option<[u64; 2]> {
 pub(super) struct Row {
     pub(super) node: Option<NodeId>,
     pub(super) usage: Usage,
-    pub(super) node_bytes: Option<usize>,
+    /// `None` for a node that is not in use, and for unplaced memory.
+    pub(super) kernel: Option<NodeUsage>,
     /// Each second: allocations, remote frees, misses and foreign pages.
     pub(super) rates: [Option<f64>; 4],
 }
@@ -51,20 +52,29 @@ pub(super) struct View {
     /// Nodes in use come first.
     pub(super) rows: Vec<Row>,
     /// Largest first, and empty when one process was asked for.
-    pub(super) processes: Vec<(u32, String, Usage)>,
+    pub(super) processes: Vec<Listed>,
+    pub(super) notes: Vec<String>,
+}
+
+pub(super) struct Listed {
+    pub(super) pid: u32,
+    pub(super) name: String,
+    pub(super) usage: Usage,
+    pub(super) resident: usize,
 }
 
 impl View {
-    pub(super) fn new(pid: Option<u32>, old: &Sample, new: &Sample, topology: &Topology) -> Self {
+    pub(super) fn new(subject: Subject, old: &Sample, new: &Sample, topology: &Topology) -> Self {
         let seconds = (new.taken - old.taken).as_secs_f64();
         let rate =
             |old: u64, new: u64| (seconds > 0.0).then(|| new.saturating_sub(old) as f64 / seconds);
         // Only processes that are in both readings, so that comings and goings make no spikes.
         let [before, after] = [(old, new), (new, old)].map(|(this, other)| {
-            let common = this.processes.iter().filter(|(pid, _)| other.processes.contains_key(pid));
+            let others: BTreeSet<_> = other.snapshot.processes().map(|(pid, _)| pid).collect();
+            let common = this.snapshot.processes().filter(|(pid, _)| others.contains(pid));
             process::by_node(common.map(|(_, snapshot)| snapshot))
         });
-        let mut nodes = process::by_node(new.processes.values());
+        let mut nodes = process::by_node([&new.snapshot]);
         for node in topology.nodes().iter().filter(|node| node.memory_bytes() != Some(0)) {
             nodes.entry(Some(node.id())).or_default();
         }
@@ -75,28 +85,24 @@ impl View {
                 |index: usize| rate(old.misses.get(&node?)?[index], new.misses.get(&node?)?[index]);
             let allocations = rate(before.allocations, after.allocations);
             let remote_frees = node.and(rate(before.remote_frees, after.remote_frees));
-            let node_bytes = node.and_then(|node| topology.node(node).ok()?.memory_bytes());
-            Row {
-                node,
-                usage,
-                node_bytes,
-                rates: [allocations, remote_frees, kernel(0), kernel(1)],
-            }
+            let rates = [allocations, remote_frees, kernel(0), kernel(1)];
+            let kernel = new.snapshot.nodes().iter().find(|it| Some(it.node()) == node).cloned();
+            Row { node, usage, kernel, rates }
         };
         let mut rows: Vec<_> = nodes.into_iter().map(row).collect();
-        rows.sort_by_key(|row| (row.usage.peak == 0, row.node.is_none()));
+        rows.sort_by_key(|row| (row.usage.peak == 0, row.node.is_none(), row.kernel.is_none()));
 
-        let total = |it| process::by_node([it]).into_values().fold(Usage::default(), Usage::plus);
-        let listed = new.processes.iter().filter(|_| pid.is_none());
-        let mut processes: Vec<_> =
-            listed.map(|(&pid, snapshot)| (pid, process::name(pid), total(snapshot))).collect();
-        processes.sort_by_key(|(.., usage)| Reverse(usage.held));
-        let title = match (pid, processes.len()) {
-            (Some(pid), _) => format!("Process {pid} ({})", process::name(pid)),
-            (None, 0) => "No process of yours uses numapool".to_owned(),
-            (None, 1) => "1 process".to_owned(),
-            (None, count) => format!("{count} processes"),
+        let listed = |(pid, snapshot): (u32, &Snapshot)| Listed {
+            pid,
+            name: process::name(pid),
+            usage: process::by_node([snapshot]).into_values().fold(Usage::default(), Usage::plus),
+            resident: snapshot.nodes().iter().map(NodeUsage::resident_bytes).sum(),
         };
-        Self { title, rows, processes }
+        let all = new.snapshot.processes().filter(|_| !matches!(subject, Subject::Process(_)));
+        let mut processes: Vec<_> = all.map(listed).collect();
+        processes.sort_by_key(|process| Reverse(process.resident));
+        let outside = notes::outside_heap(&new.snapshot).map(|(_, warning)| warning);
+        let notes = outside.into_iter().chain(notes::shared_pages(&new.snapshot)).collect();
+        Self { title: subject.title(&new.snapshot), rows, processes, notes }
     }
 }
