@@ -76,6 +76,30 @@ struct numapool_refusal {
  * ENOENT: nothing has been refused. EINVAL: `out` is NULL. */
 int numapool_last_refusal(struct numapool_refusal *out, size_t size);
 
+/* Counts, and may limit, the memory of one request. It is not a real pointer. One whose account has
+ * gone acts as NULL. */
+typedef struct numapool_account numapool_account;
+
+/* `name` is UTF-8, and is cut to 96 bytes. Past `limit` live bytes, malloc gives NULL and ENOMEM to
+ * threads inside the account; 0 is no limit. Returns NULL with errno set if it fails.
+ *
+ * ENOMEM: there are 1,048,575 accounts, or there is no memory for another. */
+numapool_account *numapool_account_new(const char *name, size_t limit);
+
+/* Charges the calling thread's allocations to `account` from now on, or with NULL to none. Returns the
+ * one before, to be entered again later. A free is credited to the account that was charged, whichever
+ * thread frees, and realloc stays with the block's account. */
+numapool_account *numapool_account_enter(numapool_account *account);
+
+/* As malloc_usable_size counts them. Exact while no thread allocates or frees for the account. */
+size_t numapool_account_live_bytes(const numapool_account *account);
+
+/* The highest live bytes, to within 64 KiB for each thread inside the account. */
+size_t numapool_account_peak_bytes(const numapool_account *account);
+
+/* The account lasts until its last block is freed and no thread is inside it. NULL is ignored. */
+void numapool_account_release(numapool_account *account);
+
 #ifdef __cplusplus
 }
 #endif

@@ -68,6 +68,7 @@ pub use types::{
     AllocError, Allocator, Amount, ByteSize, Cause, CpuSet, Error, ErrorKind, NodeId, NodeSet,
     Policy, Pressure, PressureLevel, Region,
 };
+pub use wrappers::account::{self, Account};
 pub use wrappers::{BufferPool, PooledBuffer, Retry, Scope, ScopeBytes, ScopeStats};
 
 /// Runs the guide's example with the doc tests.

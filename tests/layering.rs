@@ -13,6 +13,7 @@ const LAYERS: &str = "types os config topology stats budget sub_allocator pool t
 
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
+    adapters::c_library::accounts
     adapters::c_library::header
     adapters::c_library::malloc
     adapters::c_library::operators
@@ -35,7 +36,9 @@ const MAY_USE_UNSAFE: &str = "
     pool::bins
     pool::block
     pool::cache_list
+    pool::charged
     pool::fork
+    pool::marks
     pool::page_heap
     pool::pagemap
     pool::thread_cache

@@ -239,8 +239,19 @@ fn or_null(block: Option<Block>) -> *mut u8 {
 #[cold]
 #[inline(never)]
 fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
-    let spilled = pool::allocate_spilled(size, align);
-    or_null(spilled.or_else(|| global::allocate(settings, Request::new(size, align))))
+    or_null(pool::allocate_after_miss(size, align).or_else(|| serve(size, align, settings)))
+}
+
+/// Apart, so that its caller saves no registers for it.
+#[inline(never)]
+fn serve(size: usize, align: usize, settings: &Settings) -> Option<Block> {
+    global::allocate(settings, Request::new(size, align))
+}
+
+#[inline(never)]
+fn allocate_for_zeroing(size: usize, align: usize, settings: &Settings) -> Option<Block> {
+    pool::allocate_default_charged(size, align)
+        .or_else(|| global::allocate(settings, Request::new(size, align).zeroed()))
 }
 
 /// # Safety
@@ -249,10 +260,15 @@ fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
 #[cold]
 #[inline(never)]
 unsafe fn free_slowly(address: usize, declined: pool::Declined) {
+    #[inline(never)]
+    unsafe fn free_to_pool(address: usize) {
+        // SAFETY: both fast paths have declined the block, so it is still live.
+        global::free(unsafe { LiveBlock::at(address) });
+    }
     // SAFETY: the block is still live, and at most one of the two calls takes it.
     unsafe {
         if !declined.free_cached(address) {
-            global::free(LiveBlock::at(address));
+            free_to_pool(address);
         }
     }
 }
@@ -262,8 +278,24 @@ unsafe fn free_slowly(address: usize, declined: pool::Declined) {
 /// As for `GlobalAlloc::realloc`.
 #[inline(never)]
 unsafe fn reallocate_slowly(address: usize, used: usize, size: usize, align: usize) -> *mut u8 {
-    // SAFETY: the caller holds the block.
-    or_null(global::reallocate(unsafe { LiveBlock::at(address) }, used, size, align))
+    // SAFETY: the caller holds the block, and at most one of the two calls takes it.
+    or_null(unsafe {
+        pool::reallocate_default_charged(address, used, size, align, || free(address))
+            .or_else(|| global::reallocate(LiveBlock::at(address), used, size, align))
+    })
+}
+
+/// # Safety
+///
+/// `address` must be a live block, which the caller gives up.
+#[inline(always)]
+unsafe fn free(address: usize) {
+    // SAFETY: at most one of the two calls takes the block.
+    unsafe {
+        if let Err(declined) = pool::free_default_cached(address) {
+            free_slowly(address, declined);
+        }
+    }
 }
 
 // SAFETY: pools hand out each block once until it is freed, aligned and sized as asked. Nothing
@@ -281,19 +313,14 @@ unsafe impl GlobalAlloc for NumaAlloc {
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let (size, align) = (layout.size(), layout.align());
         let block = pool::allocate_default_cached(size, align)
-            .or_else(|| global::allocate(&self.settings, Request::new(size, align).zeroed()));
+            .or_else(|| allocate_for_zeroing(size, align, &self.settings));
         or_null(block.map(|block| block.zeroed(size)))
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, _layout: Layout) {
-        let address = block.expose_provenance();
-        // SAFETY: the caller gives up a live block, and at most one of the two calls takes it.
-        unsafe {
-            if let Err(declined) = pool::free_default_cached(address) {
-                free_slowly(address, declined);
-            }
-        }
+        // SAFETY: the caller gives up a live block.
+        unsafe { free(block.expose_provenance()) }
     }
 
     #[inline]

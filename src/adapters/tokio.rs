@@ -1,4 +1,4 @@
-//! A tokio runtime for each node.
+//! A tokio runtime for each node, and helpers that carry an [`Account`] into tasks.
 //!
 //! Spawned tasks and `spawn_blocking` run on the runtime's node, and with
 //! [`NumaAlloc`](crate::NumaAlloc) as the global allocator they allocate there. Two things stay on
@@ -17,10 +17,41 @@
 //! ```
 
 use ::tokio::runtime::{Builder, Runtime};
+use ::tokio::task::JoinHandle;
 
 use super::per_node;
 use crate::types::{Error, NodeId};
 use crate::workers::{self, PinGuard};
+use crate::wrappers::account::{Account, AccountGuard, Charged};
+
+/// As `tokio::spawn`, in the caller's account. The task does not end when that passes its limit,
+/// unless it is wrapped by [`Account::enforce`].
+///
+/// # Panics
+///
+/// Outside a runtime.
+#[track_caller]
+pub fn spawn<F>(future: F) -> JoinHandle<F::Output>
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
+    ::tokio::spawn(Charged::in_current(future))
+}
+
+/// As `tokio::task::spawn_blocking`, in the caller's account.
+///
+/// # Panics
+///
+/// Outside a runtime.
+#[track_caller]
+pub fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let work = Account::carry(work);
+    // The runtime may start a thread for it, which outlasts the request.
+    let _outside = AccountGuard::new(None, false);
+    ::tokio::task::spawn_blocking(work)
+}
 
 /// A multi-threaded runtime for each node whose CPUs this process may use, in order of node, with a
 /// worker for each of those CPUs and all drivers enabled.

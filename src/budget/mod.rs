@@ -3,6 +3,7 @@
 //! A [`Budget`] holds a pool to its limit, and has the queue of waiting requests and the pressure
 //! callbacks. [`Headroom`] asks the kernel whether the node and the cgroups really have room.
 
+pub(crate) mod accounts;
 mod bookings;
 mod headroom;
 #[cfg(test)]

@@ -39,6 +39,18 @@ impl Pool {
         self.slab_class(request).map_or_else(own_span, |class| class.slab_shape().bytes)
     }
 
+    /// The size of the block that a request would get.
+    #[inline]
+    pub(crate) fn granted_size(&self, request: Request) -> usize {
+        self.slab_class(request).map_or_else(|| self.granted_span(request.size), Class::size)
+    }
+
+    /// The same for a block that is a span by itself.
+    #[inline]
+    pub(crate) fn granted_span(&self, size: usize) -> usize {
+        span_bytes(size.min(isize::MAX as usize))
+    }
+
     /// What comes before any request, whatever its size.
     #[inline]
     pub(crate) fn admit(&self, thread: &Thread) -> Result<(), Refusal> {
@@ -271,7 +283,7 @@ impl Pool {
             return false;
         }
         (block.size, block.class) = (bytes, Class::medium(bytes));
-        Tag::new(self.key, block.class).put_on(start);
+        Tag::of(start).with_class(block.class).put_on(start);
         true
     }
 }

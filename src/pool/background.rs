@@ -50,7 +50,7 @@ pub(crate) fn start() {
 #[inline]
 pub(crate) fn start_if_wanted(thread: &Thread) {
     if STATE.load(SeqCst) == WANTED {
-        spawn(thread);
+        thread.outside_accounts(|| spawn(thread));
     }
 }
 

@@ -165,6 +165,17 @@ impl Bin<'_> {
         }
     }
 
+    /// Leaves the block where it is unless `accept` takes it.
+    #[inline(always)]
+    pub(super) fn pop_if(&mut self, accept: impl FnOnce(usize) -> bool) -> Option<usize> {
+        let block = self.pop()?;
+        if !accept(block) {
+            *self.top = self.top.wrapping_add(1);
+            return None;
+        }
+        Some(block)
+    }
+
     /// Returns `false` if the bin is full.
     #[inline(always)]
     pub(super) fn push(&mut self, block: usize) -> bool {

@@ -11,8 +11,10 @@ use super::pagemap::{self, Tag, record};
 use super::size_class::{MIN_ALIGN, PAGE};
 use super::span::Span;
 use super::thread_cache::ThreadCache;
-use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, thread_slot, zeroing};
-use crate::types::{KIB, MIB};
+use super::{
+    Class, Key, Pool, Thread, charged, fork, idle_floor, misuse, sparse, thread_slot, zeroing,
+};
+use crate::types::{KIB, MIB, Refusal};
 
 /// From this size on, asking the kernel which pages exist costs little beside clearing them.
 const LEAST_CLEARED_SPARSELY: usize = 256 * KIB;
@@ -68,6 +70,23 @@ impl Block {
         self
     }
 
+    /// Notes the block's account. Fails only if there is no memory for that.
+    #[inline]
+    pub(crate) fn set_owner(&self, pool: &'static Pool, id: u32) -> Result<(), Refusal> {
+        let Self { address, size, .. } = *self;
+        let class = Tag::of(address).class();
+        LiveBlock {
+            pool,
+            address,
+            size,
+            class,
+            may_be_cached: true,
+            is_watched: true,
+            is_credited: false,
+        }
+        .set_owner(id)
+    }
+
     /// For a block that stays inside the allocator.
     pub(crate) fn into_live(self) -> LiveBlock {
         // SAFETY: the block is live, and this value was the only claim to it.
@@ -82,6 +101,10 @@ pub(crate) struct LiveBlock {
     pub(super) size: usize,
     pub(super) class: Option<Class>,
     pub(super) may_be_cached: bool,
+    /// Otherwise it is neither charged nor sampled.
+    pub(crate) is_watched: bool,
+    /// Its account has been credited already, with the charge for the block that replaces it.
+    pub(crate) is_credited: bool,
 }
 
 impl LiveBlock {
@@ -105,7 +128,15 @@ impl LiveBlock {
             misuse::not_a_live_block(address);
         }
         let size = class.map_or_else(|| Span::len_at(address), Class::size);
-        Self { pool, address, size, class, may_be_cached: true }
+        Self {
+            pool,
+            address,
+            size,
+            class,
+            may_be_cached: true,
+            is_watched: tag.is_watched(),
+            is_credited: false,
+        }
     }
 
     #[inline]
@@ -207,9 +238,13 @@ pub(crate) fn allocate_default_cached(size: usize, align: usize) -> Option<Block
 /// `address` must be a live block, which the caller gives up unless the result is `None`.
 #[inline(always)]
 pub(crate) unsafe fn free_cached(key: Key, address: usize) -> Option<usize> {
-    let class = Tag::of_block(address)?.small_class_in(key)?;
+    let tag = Tag::of_block(address)?;
     // SAFETY: the cache is this thread's and not entered, and the tag gives the pool and class.
     unsafe {
+        let Some(class) = tag.small_class_in(key) else {
+            std::hint::cold_path();
+            return tag.is_watched().then(|| charged::free_watched_apart(tag, address))?;
+        };
         let mut cache = Thread::current().slot(key).enter_if(|found| found == key)?;
         cache.put(class, address).then(|| cache.charge(class).size())
     }
@@ -240,10 +275,15 @@ impl Declined {
     /// `address` must be the block that was declined, which the caller gives up if the result is `true`.
     #[inline(always)]
     pub(crate) unsafe fn free_cached(self, address: usize) -> bool {
-        // Otherwise each `free(NULL)` would write to `NO_CACHE`, which all threads share.
-        self.0 != Tag::NONE
-            // SAFETY: the caller's promise is passed on, and the cache is this thread's.
-            && unsafe { put(Thread::current().slot(self.0.as_key()), self.0, address) }
+        let Self(tag) = self;
+        // SAFETY: the caller's promise is passed on, and the cache is this thread's.
+        unsafe {
+            match tag.is_plain() {
+                true => put(Thread::current().slot(tag.as_key()), tag, address),
+                // Not `free(NULL)`, which would write to `NO_CACHE`, which all threads share.
+                false => tag.is_watched() && charged::free_watched(tag, address).is_some(),
+            }
+        }
     }
 }
 
@@ -261,10 +301,15 @@ unsafe fn put(cache: &'static ThreadCache, tag: Tag, address: usize) -> bool {
 }
 
 /// The granted size of the live block at `address`, if it is small.
+#[cfg(numapool_preload)]
 #[inline(always)]
 pub(crate) fn small_size(address: usize) -> Option<usize> {
-    let tag = Tag::of_block(address).filter(|&tag| tag != Tag::NONE)?;
-    let class = tag.class().filter(|class| class.is_small())?;
+    size_if(address, |tag| tag.class().filter(|class| class.is_small()))
+}
+
+#[inline(always)]
+pub(super) fn size_if(address: usize, class: impl FnOnce(Tag) -> Option<Class>) -> Option<usize> {
+    let class = class(Tag::of_block(address).filter(|&tag| tag != Tag::NONE)?)?;
     misuse::small::check(address);
     Some(class.size())
 }
@@ -289,7 +334,23 @@ pub(crate) unsafe fn reallocate_cached(
     allocate: impl FnOnce() -> Option<Block>,
     free: impl FnOnce(),
 ) -> Option<Block> {
-    let granted = small_size(address)?;
+    let granted = size_if(address, Tag::plain_small_class)?;
+    // SAFETY: the caller's promise is passed on.
+    unsafe { reallocate_small(address, granted, used, size, allocate, free) }
+}
+
+/// # Safety
+///
+/// As for [`reallocate_cached`], and the block must have `granted` bytes.
+#[inline(always)]
+pub(super) unsafe fn reallocate_small(
+    address: usize,
+    granted: usize,
+    used: usize,
+    size: usize,
+    allocate: impl FnOnce() -> Option<Block>,
+    free: impl FnOnce(),
+) -> Option<Block> {
     let old = Block { address, size: granted, nonzero: granted };
     if small_block_suits(granted, size) {
         return Some(old);

@@ -221,6 +221,7 @@ impl Pool {
     pub(super) fn unlist(&self, caches: &mut CacheList, cache: &ThreadCache) {
         cache.lock.shut(Key::NONE.0);
         cache.pool.set(None);
+        cache.tab.close(self.node());
         cache.stats.retire(self.counters());
         cache.note_bare(self);
         caches.remove(cache);

@@ -160,7 +160,7 @@ impl Pool {
     /// The slab that `block` lies in, and its shard. Neither changes while the block is taken.
     #[inline]
     pub(super) fn slab_of(&self, class: Class, block: usize) -> (usize, usize) {
-        if Tag::of(block).small_class_in(self.key) != Some(class) {
+        if Tag::of(block).unwatched().small_class_in(self.key) != Some(class) {
             misuse::not_a_live_block(block);
         }
         let slab = (block / PAGE - usize::from(record(block).pages_into_slab.load(Relaxed))) * PAGE;
@@ -235,7 +235,7 @@ impl Pool {
             if before + returned == shape.blocks {
                 list.partial.remove(slab);
                 central.count_slabs(-1);
-                (slab..slab + shape.bytes).step_by(PAGE).for_each(|page| Tag::NONE.put_on(page));
+                self.clear_slab(slab, class);
                 emptied.push_back(slab);
             }
 

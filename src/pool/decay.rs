@@ -56,7 +56,7 @@ impl Thread {
         let pace = if is_seldom { 0 } else { (turns.pace.get() + 1).min(MOST_PACE) };
         turns.pace.set(pace);
         self.spill.end_if_due(now);
-        stats.inspect(|stats| stats.pass_checkpoint(counters, pace));
+        stats.inspect(|stats| stats.pass_checkpoint(counters, pace, self.account().is_some()));
     }
 
     /// Follows a checkpoint, once the call is otherwise done. Runs no user's code.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::cache_list::PARKED;
 use super::{POOL_LIST, Pool, Thread, all_pools};
-use crate::budget::PROCESS_BOOKINGS;
+use crate::budget::{PROCESS_BOOKINGS, accounts};
 use crate::os::{self, Lock, Rank, Word, lock, metadata, process};
 use crate::stats::segment;
 
@@ -64,7 +64,18 @@ pub(crate) fn leave_parents_segment() {
     if parent != 0 && os::is_forking() && parent != process::id() {
         FORKING_PROCESS.store(0, Relaxed);
         // SAFETY: this is the child, and its handlers are still running on its one thread.
-        unsafe { segment::in_child() };
+        unsafe { take_own_figures() };
+    }
+}
+
+/// # Safety
+///
+/// The caller must be a forked child's only thread.
+#[cold]
+unsafe fn take_own_figures() {
+    // SAFETY: the caller's promise is passed on.
+    if unsafe { segment::in_child() } {
+        accounts::recount_in_child();
     }
 }
 
@@ -105,7 +116,7 @@ fn in_child() {
     // A new PID namespace could give the child its parent's id, so this does not compare them.
     if FORKING_PROCESS.load(Relaxed) != 0 {
         // SAFETY: a forked child has one thread.
-        unsafe { segment::in_child() };
+        unsafe { take_own_figures() };
     }
     after_fork();
     PROCESS_BOOKINGS.forget_bookings();

@@ -15,6 +15,8 @@ mod block;
 #[allow(unsafe_code)]
 mod cache_list;
 mod central;
+#[allow(unsafe_code)]
+mod charged;
 mod decay;
 mod density;
 mod footprint;
@@ -26,6 +28,8 @@ mod fork;
 mod free_index;
 mod growth;
 mod home;
+#[allow(unsafe_code)]
+mod marks;
 mod misuse;
 #[allow(unsafe_code)]
 mod page_heap;
@@ -35,12 +39,14 @@ mod purge;
 mod reclaim;
 mod release;
 mod request;
+mod sampling;
 mod scratch;
 mod size_class;
 mod span;
 mod sparse;
 mod spill;
 mod stash;
+mod tab;
 mod thread;
 #[allow(unsafe_code)]
 mod thread_cache;
@@ -72,20 +78,24 @@ pub(crate) use block::{
     free_default_cached, reallocate_cached, small_block_suits,
 };
 pub(crate) use cache_list::{divert_fast_paths, totals};
+pub(crate) use charged::{
+    allocate_after_miss, allocate_charged, allocate_default_charged, reallocate_default_charged,
+};
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
 pub(crate) use fork::{CREATION, leave_parents_segment, prepare_process};
 pub(crate) use pagemap::{Key, owner};
 pub(crate) use purge::Purge;
 pub(crate) use release::{hold_floor_for_all_sizes, idle_floor, set_idle_floor};
-pub(crate) use request::{Effort, Request};
+pub(crate) use request::{Effort, Payer, Request};
+pub(crate) use sampling::{sample_interval, set_sample_interval};
 use size_class::Class;
 #[cfg(numapool_preload)]
 pub(crate) use size_class::MIN_ALIGN;
 pub(crate) use size_class::SMALL_MAX;
-pub(crate) use spill::allocate_spilled;
+pub(crate) use tab::{Entered, Replaced, for_each_tab};
 pub(crate) use thread::Thread;
-pub(crate) use thread_stats::BALANCE_BOUND;
+pub(crate) use thread_stats::{BALANCE_BOUND, ThreadStats};
 
 use crate::budget::Budget;
 use crate::os::{Lock, Rank, StaticRef, metadata, process};

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Pool;
+use super::marks::ArrayLink;
 use super::size_class::{Class, MAX_SLAB_BLOCKS, PAGE};
 use super::span::Record;
 use crate::os::{
@@ -25,11 +26,20 @@ const LEAF_PAGES: usize = LEAF_SPAN / PAGE;
 /// A set bit for each block of a slab that is free.
 pub(super) type FreeMap = [AtomicU64; MAX_SLAB_BLOCKS / 64];
 
+/// What [`marks`](super::marks) keeps for a page of a slab.
+#[repr(C)]
+pub(super) struct Notes {
+    pub(super) bytes: ArrayLink,
+    pub(super) ids: ArrayLink,
+    pub(super) samples: AtomicU32,
+}
+
 #[repr(C)]
 struct Leaf {
     tags: [AtomicU32; LEAF_PAGES],
     records: [Record; LEAF_PAGES],
     free_maps: [FreeMap; LEAF_PAGES],
+    notes: [Notes; LEAF_PAGES],
     /// A bit for every 16 bytes, set where a small block that a caller holds begins.
     #[cfg(feature = "hardened")]
     handed_out: [AtomicU64; LEAF_SPAN / 16 / 64],
@@ -48,7 +58,19 @@ pub(crate) struct Key(pub(super) u32);
 
 const CLASS_BITS: u32 = 6;
 const DIVERTED: u32 = 1 << 31;
+/// In a tag, with at least one [`Watch`]: so no key matches it, not even a diverted one.
+const WATCHED: u32 = 1 << 31;
+const WATCH_BITS: u32 = WATCHED | Watch::Charged as u32 | Watch::Sampled as u32;
 const NO_CLASS: u32 = (1 << CLASS_BITS) - 1;
+
+/// Why the frees of a page's blocks need a closer look.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum Watch {
+    /// A block there may be charged to an account.
+    Charged = 1 << 30,
+    Sampled = 1 << 29,
+}
 
 impl Key {
     /// No pool's, and no match for the zero tag of a foreign page either.
@@ -56,7 +78,7 @@ impl Key {
 
     pub(super) fn next() -> Option<Self> {
         static LAST: AtomicU32 = AtomicU32::new(Key::NONE.0);
-        let step = |last: u32| Some(last + (1 << CLASS_BITS)).filter(|&key| key < DIVERTED);
+        let step = |last: u32| Some(last + (1 << CLASS_BITS)).filter(|&key| key & WATCH_BITS == 0);
         LAST.try_update(Relaxed, Relaxed, step).ok().and_then(step).map(Self)
     }
 
@@ -124,6 +146,45 @@ impl Tag {
         our_leaf(page).tags[page_index(page)].store(self.0, Relaxed);
     }
 
+    #[inline(always)]
+    pub(super) fn is_watched(self) -> bool {
+        self.0 & WATCHED != 0
+    }
+
+    /// Neither `NONE` nor watched.
+    #[inline(always)]
+    pub(super) fn is_plain(self) -> bool {
+        self.0.cast_signed() > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn has(self, watch: Watch) -> bool {
+        self.0 & watch as u32 != 0
+    }
+
+    #[inline]
+    pub(super) fn with(self, watch: Watch, is_on: bool) -> Self {
+        let bits =
+            (if is_on { self.0 | watch as u32 } else { self.0 & !(watch as u32) }) & !WATCHED;
+        Self(if bits & WATCH_BITS == 0 { bits } else { bits | WATCHED })
+    }
+
+    #[inline(always)]
+    pub(super) fn unwatched(self) -> Self {
+        Self(self.0 & !WATCH_BITS)
+    }
+
+    /// For a span that has been resized.
+    pub(super) fn with_class(self, class: Option<Class>) -> Self {
+        Self::new(Key(self.0 & !NO_CLASS), class)
+    }
+
+    /// The class, if this is a slab whose page is not watched.
+    #[inline(always)]
+    pub(super) fn plain_small_class(self) -> Option<Class> {
+        Class::small_from_index(self.0 & (NO_CLASS | WATCHED))
+    }
+
     /// Only for choosing a thread's slot, since its class is still in it.
     #[inline(always)]
     pub(super) fn as_key(self) -> Key {
@@ -164,6 +225,17 @@ fn page_index(address: usize) -> usize {
 #[inline]
 pub(super) fn record(address: usize) -> &'static Record {
     &our_leaf(address).records[page_index(address)]
+}
+
+#[inline]
+pub(super) fn notes(address: usize) -> &'static Notes {
+    &our_leaf(address).notes[page_index(address)]
+}
+
+/// As [`Tag::of_block`].
+#[inline(always)]
+pub(super) fn notes_of_block(address: usize) -> Option<&'static Notes> {
+    Some(&LEAVES[address / LEAF_SPAN % LEAVES.len()].get()?.notes[page_index(address)])
 }
 
 #[inline]
@@ -226,7 +298,7 @@ fn add_leaf(slot: &StaticRef<Leaf>, kernel: &dyn Kernel) -> Result<bool, Refusal
     }
 }
 
-/// Gives back the memory of the tags, records and free maps of `pages`, which then read as zero.
+/// Gives back the memory of the tags and other records of `pages`, which then read as zero.
 ///
 /// The caller must have the pages to itself, and need none of those records.
 pub(super) fn forget(pages: Extent) {
@@ -234,6 +306,7 @@ pub(super) fn forget(pages: Extent) {
         (offset_of!(Leaf, tags), size_of::<Tag>()),
         (offset_of!(Leaf, records), size_of::<Record>()),
         (offset_of!(Leaf, free_maps), size_of::<FreeMap>()),
+        (offset_of!(Leaf, notes), size_of::<Notes>()),
     ];
     for piece in pages.pieces(LEAF_SPAN) {
         let base = extent_of(our_leaf(piece.start)).start;

@@ -15,6 +15,16 @@ pub(crate) enum Effort {
     Reclaim,
 }
 
+/// Whose account a block is charged to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Payer {
+    /// The one that the thread is inside, if any.
+    Thread,
+    /// That of the block which the thread's `realloc` replaces, if any.
+    Replaced,
+    Nobody,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Request {
     pub(crate) size: usize,
@@ -30,6 +40,9 @@ pub(crate) struct Request {
     /// How many such blocks are wanted in all, if that is known; otherwise zero. A staging pool
     /// registers no more than they need.
     pub(crate) expected: u32,
+    pub(crate) payer: Payer,
+    /// The caller gets a `Result`, so an account's limit may refuse it.
+    pub(crate) is_fallible: bool,
 }
 
 impl Request {
@@ -43,6 +56,8 @@ impl Request {
             is_creeping: false,
             is_zeroed: false,
             expected: 0,
+            payer: Payer::Thread,
+            is_fallible: false,
         }
     }
 
@@ -54,6 +69,11 @@ impl Request {
     #[inline]
     pub(crate) fn zeroed(self) -> Self {
         Self { is_zeroed: true, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn fallible(self) -> Self {
+        Self { is_fallible: true, ..self }
     }
 
     #[inline]

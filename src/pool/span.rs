@@ -27,6 +27,15 @@ pub(super) struct Record {
     next: AtomicUsize,
 }
 
+impl Record {
+    /// Of a block that is a span by itself, and so on no list: its account's id, if its tag says that
+    /// it is charged.
+    #[inline]
+    pub(super) fn owner(&self) -> &AtomicUsize {
+        &self.previous
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     /// A block, a slab, or memory that a thread is committing or decommitting.

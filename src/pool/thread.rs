@@ -7,6 +7,7 @@ use std::mem::offset_of;
 use super::decay::Turns;
 use super::scratch::Scratch;
 use super::spill::Spill;
+use super::tab::{Charging, Entered};
 use super::thread_cache::{NO_CACHE, ThreadCache};
 use super::thread_stats::ThreadStats;
 use super::{Key, Pool, background, home, thread_slot};
@@ -38,6 +39,9 @@ pub(crate) struct Thread {
     slots: [Cell<&'static ThreadCache>; SLOTS],
     first_cache: Cell<Option<&'static ThreadCache>>,
     pub(super) spill: Spill,
+    pub(crate) charging: Charging,
+    /// The state of the generator that spaces out samples.
+    pub(super) random: Cell<u64>,
     pub(super) turns: Turns,
     pub(super) scratch: Scratch,
     pub(crate) steering: Steering,
@@ -98,6 +102,8 @@ impl Thread {
             slots: [const { Cell::new(&NO_CACHE) }; SLOTS],
             first_cache: Cell::new(None),
             spill: Spill::new(),
+            charging: Charging::new(),
+            random: Cell::new(0),
             turns: Turns::new(),
             scratch: Scratch::new(),
             is_sponsor: Cell::new(false),
@@ -162,7 +168,7 @@ impl Thread {
     }
 
     /// Reads each link ahead, so the cache just returned may be closed.
-    fn caches(&self) -> impl Iterator<Item = &'static ThreadCache> + use<> {
+    pub(super) fn caches(&self) -> impl Iterator<Item = &'static ThreadCache> + use<> {
         std::iter::successors(self.first_cache.get(), |cache| cache.next_of_thread.get())
     }
 
@@ -266,6 +272,7 @@ impl Thread {
     }
 
     pub(super) fn finish(&self) {
+        drop(self.swap_account(Entered::default()));
         self.life.set(Life::Finished);
         while let Some(pool) = self.pools().next() {
             if pool.close_cache(self) {
@@ -325,7 +332,7 @@ impl Thread {
         }
         self.slots[pool.key.serial() % SLOTS].set(&NO_CACHE);
         self.call_out_depth.set(depth + 1);
-        let outcome = call();
+        let outcome = self.outside_accounts(call);
         self.call_out_depth.set(depth);
         outcome
     }

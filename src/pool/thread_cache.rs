@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 use super::asymmetric_lock::AsymmetricLock;
 use super::bins::{Bin, Bins};
+use super::tab::Tab;
 use super::thread_stats::{Charge, ThreadStats};
 use super::{Block, Class, Key, Pool, Thread, background, misuse};
 use crate::os::{StaticRef, process, sys};
@@ -19,6 +20,7 @@ use crate::os::{StaticRef, process, sys};
 pub(crate) struct ThreadCache {
     pub(super) lock: AsymmetricLock,
     pub(crate) stats: ThreadStats,
+    pub(super) tab: Tab,
     bins: UnsafeCell<Bins>,
     pub(super) pool: StaticRef<Pool>,
     /// Relaxed: set before the thread first uses the cache, and only guides where slabs are listed.
@@ -53,6 +55,7 @@ impl ThreadCache {
                 inside: AtomicBool::new(false),
             },
             stats: ThreadStats::new(),
+            tab: Tab::new(),
             bins: UnsafeCell::new(bins),
             pool: StaticRef::empty(),
             shard: AtomicUsize::new(0),

@@ -9,6 +9,7 @@ use std::sync::atomic::{
 };
 use std::time::Duration;
 
+use super::sampling::Countdown;
 use crate::os::process;
 use crate::stats::{Counters, Totals, publish, raise};
 use crate::types::KIB;
@@ -26,6 +27,11 @@ pub(super) const MOST_PACE: u8 = (BETWEEN_LOOKS / LEAST_COST).ilog2() as u8;
 /// Each is enough for all that fits into an allowance.
 const COUNT_BITS: u32 = 16;
 const BYTES_BITS: u32 = 24;
+/// Added to an allowance, makes the plain fast path take it for spent. That is how a thread inside an
+/// account is sent to the fast path that charges blocks, at no cost to other threads.
+const DIVERTED: i64 = -1 << 62;
+/// Set in what is left of an allowance that was too small, whether diverted or not.
+const OVERDRAWN: i64 = 1 << 61;
 /// An owner that a fork left behind in mid-change never finishes it.
 const MOST_REREADS: u32 = 1000;
 
@@ -74,6 +80,24 @@ impl Flow {
         (left >= 0).then_some(Remainder(left))
     }
 
+    /// As [`after`](Self::after), whether the flow is diverted or not.
+    #[inline(always)]
+    pub(super) fn after_diverted(&self, charge: Charge) -> Option<Remainder> {
+        let left = self.allowance.load(Relaxed).wrapping_sub(charge.0);
+        (left & OVERDRAWN == 0).then_some(Remainder(left))
+    }
+
+    /// Readers look only at the lower bits, and so see no change.
+    #[inline]
+    pub(super) fn divert(&self, is_diverted: bool) {
+        let plain = self.allowance.load(Relaxed) & !DIVERTED;
+        self.allowance.store(if is_diverted { plain | DIVERTED } else { plain }, Relaxed);
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.read().0
+    }
+
     #[inline(always)]
     pub(crate) fn settle(&self, remainder: Remainder) {
         self.allowance.store(remainder.0, Relaxed);
@@ -84,7 +108,7 @@ impl Flow {
     pub(crate) fn add(&self, size: usize, blocks: u64) -> bool {
         if blocks == 1
             && size < BALANCE_BOUND
-            && let Some(remainder) = self.after(Charge::of(size, true))
+            && let Some(remainder) = self.after_diverted(Charge::of(size, true))
         {
             self.settle(remainder);
             return false;
@@ -153,6 +177,7 @@ pub(crate) struct ThreadStats {
     version: AtomicU32,
     pub(super) spills_out: Spills,
     pub(super) spills_in: Spills,
+    pub(super) countdown: Countdown,
 }
 
 impl ThreadStats {
@@ -167,6 +192,7 @@ impl ThreadStats {
             version: AtomicU32::new(0),
             spills_out: Spills::new(),
             spills_in: Spills::new(),
+            countdown: Countdown::new(),
         }
     }
 
@@ -178,7 +204,7 @@ impl ThreadStats {
 
     /// Publishes a balance that could otherwise reach the bound before the next checkpoint.
     #[inline]
-    pub(super) fn pass_checkpoint(&self, counters: &Counters, pace: u8) {
+    pub(super) fn pass_checkpoint(&self, counters: &Counters, pace: u8, is_charging: bool) {
         let (allocated, freed) = (self.allocated.read(), self.freed.read());
         let live = allocated.0.wrapping_sub(freed.0) as isize;
         let mut balance = live.wrapping_sub(self.published.load(Relaxed));
@@ -186,8 +212,12 @@ impl ThreadStats {
             self.publish(counters, std::mem::take(&mut balance));
         }
         let stretch = LEAST_COST << pace;
+        let until_sample = self.countdown.room(allocated.0);
         self.change(|| {
-            self.allocated.restart(allocated, stretch);
+            self.allocated.restart(allocated, stretch.min(until_sample));
+            if is_charging {
+                self.allocated.divert(true);
+            }
             self.freed.restart(freed, (2 * stretch).min(BALANCE_BOUND - balance.unsigned_abs()));
         });
     }
@@ -274,6 +304,7 @@ impl ThreadStats {
             self.settled.store(0, Relaxed);
         });
         self.published.store(0, Relaxed);
+        self.countdown.stop();
         self.largest_block.store(0, Relaxed);
     }
 }

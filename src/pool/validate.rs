@@ -94,7 +94,7 @@ impl Pool {
 
     fn count_taken(&self, span: &Span, census: &mut Census) {
         census.taken += span.len;
-        let tag = Tag::of(span.start);
+        let tag = Tag::of(span.start).unwatched();
         if let Some(class) = tag.small_class_in(self.key) {
             let free_blocks = self.check_slab(class, span.start);
             census.granted += (class.slab_shape().blocks - free_blocks) * class.size();
@@ -131,7 +131,11 @@ impl Pool {
         let shape = class.slab_shape();
         assert_eq!(Span::len_at(slab), shape.bytes, "the length of slab {slab:#x}");
         for (index, page) in (slab..slab + shape.bytes).step_by(PAGE).enumerate() {
-            assert_eq!(Tag::of(page), Tag::new(self.key, Some(class)), "the tag of {page:#x}");
+            assert_eq!(
+                Tag::of(page).unwatched(),
+                Tag::new(self.key, Some(class)),
+                "the tag of {page:#x}"
+            );
             assert_eq!(usize::from(record(page).pages_into_slab.load(Relaxed)), index);
         }
         let mut free_blocks = 0;

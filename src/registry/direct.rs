@@ -4,10 +4,12 @@
 use std::slice;
 
 use super::NodePool;
+use crate::budget::accounts::{Posting, Record};
 use crate::os::{self, Advice, Binding, Existing, Extent, refusal_from, system_failure};
-use crate::pool::{self, Pool, Thread};
-use crate::stack::{self, Ladder, Refused, tracking};
+use crate::pool::{self, Payer, Pool, Thread};
+use crate::stack::{self, Bill, Ladder, Refused, tracking};
 use crate::sub_allocator::{Claim, Crew, Paging, Source, Stripes};
+use crate::trace::samples;
 use crate::types::{AllocError, Policy, Refusal};
 
 /// The part of a mapping that is one pool's.
@@ -41,6 +43,8 @@ pub(crate) struct Mapping {
     space: Option<os::Mapping>,
     shares: Vec<Share>,
     policy: Policy,
+    /// Kept by the bytes that it is charged.
+    account: Option<&'static Record>,
 }
 
 impl Mapping {
@@ -58,6 +62,7 @@ impl Mapping {
             Refused::new(shares[index].pool(), shares[index].stripes.bytes(), refusal)
         })?;
         shares.iter().for_each(|share| stack::report_crossings(share.pool(), thread));
+        Bill::of(thread, Payer::Thread, true).inspect(|bill| bill.report(thread));
         Ok(mapping)
     }
 
@@ -67,6 +72,13 @@ impl Mapping {
         paging: Paging,
         crew: &dyn Crew,
     ) -> Result<Self, Blamed> {
+        let bill = Bill::of(thread, Payer::Thread, true);
+        let all_bytes = shares.iter().map(|share| share.stripes.bytes()).sum();
+        let _booking = bill
+            .map(|bill| bill.admit(thread, all_bytes))
+            .transpose()
+            .map_err(|refusal| (0, refusal))?;
+        let account = bill.map(|bill| bill.account);
         let claim = |(index, share): (usize, &Share)| {
             let bytes = share.stripes.bytes();
             let admitted =
@@ -111,9 +123,10 @@ impl Mapping {
         for (index, claim) in claims {
             let block = shares[index].as_block();
             claim.keep(block.start);
-            tracking::count_block(shares[index].pool(), thread, block.start, block.len);
+            tracking::count_block(shares[index].pool(), thread, block.start, block.len, account);
+            bill.inspect(|bill| bill.settle(thread, shares[index].pool(), block.len));
         }
-        Ok(Self { space: Some(space), shares, policy })
+        Ok(Self { space: Some(space), shares, policy, account })
     }
 
     pub(crate) fn as_ptr(&self) -> *mut u8 {
@@ -133,6 +146,10 @@ impl Drop for Mapping {
         // Before the unmapping, after which the addresses and the room may be another's.
         for (share, block) in self.shares.iter().map(|share| (share, share.as_block())) {
             tracking::uncount_block(share.pool(), thread, block.start, block.len);
+            samples::forget(block.start);
+            if let Some(account) = self.account.filter(|_| block.len > 0) {
+                thread.post(account, share.pool(), Posting::credit(block.len));
+            }
         }
         unvisit(thread, &self.shares, usize::MAX);
         self.space = None;

@@ -91,7 +91,7 @@ impl NodePool {
         if layout.size() == 0 {
             return Ok(empty_block(layout));
         }
-        let request = Request::new(layout.size(), layout.align());
+        let request = Request::new(layout.size(), layout.align()).fallible();
         let served = self.entry.serve_async(request, self.chosen_when_full()).await;
         served.map(Block::into_slice).map_err(Refused::into_error)
     }
@@ -116,7 +116,8 @@ impl NodePool {
 
     #[inline(never)]
     fn allocate_slowly(self, size: usize, align: usize) -> Result<Block, AllocError> {
-        self.serve(Request::new(size, align))
+        let charged = pool::allocate_charged(self.key(), size, align);
+        charged.map_or_else(|| self.serve(Request::new(size, align).fallible()), Ok)
     }
 
     #[inline]
@@ -190,7 +191,7 @@ unsafe impl Allocator for NodePool {
                 None => stack::reallocate(
                     LiveBlock::at(address),
                     used,
-                    Request::new(size, align),
+                    Request::new(size, align).fallible(),
                     replacement,
                 )?,
             }

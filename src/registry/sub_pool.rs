@@ -58,7 +58,7 @@ impl SubPool {
 
     /// For a block that starts on a page.
     fn request(&self, size: usize) -> Request {
-        Request::new(size.max(1), self.pool().source().kernel().page_size())
+        Request::new(size.max(1), self.pool().source().kernel().page_size()).fallible()
     }
 
     /// Counts a failure, and attaches the node's figures to it.

@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use super::{Ladder, climb, report_crossings, tracking};
+use super::{Bill, Ladder, charges, climb, report_crossings, tracking};
+use crate::budget::accounts::Record;
 use crate::pool::{Block, Effort, LiveBlock, Pool, Request, Thread, background};
 use crate::types::{Cause, Refusal};
 
@@ -51,13 +52,27 @@ pub(crate) fn allocate_in_turn(
     thread: &Thread,
     request: Request,
 ) -> Result<Block, Refusal> {
+    if let Some(bill) = Bill::of(thread, request.payer, request.is_fallible) {
+        return charges::allocate_charged(pool, thread, request, bill);
+    }
     let block = take(pool, thread, request)?;
-    if tracking::count_block(pool, thread, block.as_ptr().addr(), block.size()) {
+    finish(pool, thread, &block, None);
+    Ok(block)
+}
+
+/// Counts a block that has been granted, and does what has fallen due by that.
+#[inline(always)]
+pub(super) fn finish(
+    pool: &'static Pool,
+    thread: &Thread,
+    block: &Block,
+    account: Option<&'static Record>,
+) {
+    if tracking::count_block(pool, thread, block.as_ptr().addr(), block.size(), account) {
         background::start_if_wanted(thread);
         thread.decay_if_due(pool);
     }
     report_crossings(pool, thread);
-    Ok(block)
 }
 
 /// Gets a block, with as much effort as the request allows, and does not count it.
@@ -95,6 +110,9 @@ pub(crate) fn free(mut block: LiveBlock) -> usize {
     let (pool, size, thread) = (block.pool(), block.size(), Thread::current());
     if pool.has_waiters() && pool.budget().queues().own.is_wanted(size) {
         block.skip_cache();
+    }
+    if block.is_watched {
+        charges::credit(thread, &mut block);
     }
     // Counted first: once freed, the memory can be another thread's, and would count twice.
     let is_decay_due = tracking::uncount_block(pool, thread, block.address(), size);

@@ -1,17 +1,20 @@
 //! The slow path of every way in, round a [`Pool`]: the queue of waiters, the ladder that makes
-//! room, counting and logging, pressure callbacks and `realloc`.
+//! room, counting, accounts, sampling and logging, pressure callbacks and `realloc`.
 //!
 //! It knows one pool at a time. Choosing the pool, and spilling to another, is the registry's job.
 
 mod calls;
+mod charges;
 mod ladder;
 mod pressure;
 mod realloc;
 mod refusal;
+mod sampling;
 pub(crate) mod tracking;
 mod waiting;
 
 pub(crate) use calls::{allocate, allocate_in_turn, check_queue, free, take};
+pub(crate) use charges::{Bill, run_due_callbacks};
 pub(crate) use ladder::{Ladder, climb};
 pub(crate) use pressure::report_crossings;
 pub(crate) use realloc::{Replacement, reallocate};

@@ -35,7 +35,7 @@ fn report(watch: &Watch, pool: &Pool, thread: &Thread, level: PressureLevel, ref
     let event = Pressure { node: pool.node(), level, live_bytes, excess_bytes };
     thread.is_in_callback.set(true);
     match watch.allocates() {
-        true => watch.call(event),
+        true => thread.outside_accounts(|| watch.call(event)),
         false => thread.call_out(pool.host(), || watch.call(event)),
     }
     thread.is_in_callback.set(false);

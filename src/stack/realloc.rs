@@ -1,7 +1,10 @@
 //! `realloc`'s slow path, for every way in.
 
-use super::{allocate, free, report_crossings, tracking};
-use crate::pool::{Block, Effort, LiveBlock, Pool, Request, SMALL_MAX, Thread, small_block_suits};
+use super::{Bill, allocate, free, report_crossings, sampling, tracking};
+use crate::budget::accounts;
+use crate::pool::{
+    Block, Effort, LiveBlock, Payer, Pool, Replaced, Request, SMALL_MAX, Thread, small_block_suits,
+};
 use crate::types::MIB;
 
 /// Copying a smaller block costs little, however often it moves.
@@ -19,9 +22,33 @@ pub(crate) struct Replacement<F> {
 }
 
 /// Makes `block` hold `request.size` bytes, and keeps at most `used` of its contents. It must be
-/// aligned as the request asks. After an error it is live and unchanged.
+/// aligned as the request asks. After an error it is live and unchanged. It stays with its account,
+/// or without one, whichever the thread is inside.
 #[inline]
 pub(crate) fn reallocate<E>(
+    block: LiveBlock,
+    used: usize,
+    mut request: Request,
+    replacement: Replacement<impl FnOnce(Request) -> Result<Block, E>>,
+) -> Result<Block, E> {
+    let (replaced, mut outer) = (&Thread::current().charging.replaced, None);
+    request.payer = Payer::Nobody;
+    if let account @ Some(_) = accounts::by_id(block.owner()) {
+        request.payer = Payer::Replaced;
+        // A callback may reallocate in the middle of another `realloc`.
+        outer = Some(replaced.replace(Replaced {
+            account,
+            pool: Some(block.pool()),
+            size: block.size(),
+        }));
+    }
+    let outcome = resize_or_move(block, used, request, replacement);
+    outer.into_iter().for_each(|outer| replaced.set(outer));
+    outcome
+}
+
+#[inline]
+fn resize_or_move<E>(
     mut block: LiveBlock,
     used: usize,
     request: Request,
@@ -71,6 +98,7 @@ pub(crate) fn reallocate<E>(
         None => (replacement.allocate)(if size > SMALL_MAX { request.growing() } else { request })?,
     };
     block.move_to(&mut moved, used.min(size));
+    block.is_credited = true;
     free(block);
     Ok(moved)
 }
@@ -86,16 +114,26 @@ fn creeps(thread: &Thread, granted: usize, size: usize) -> bool {
 /// Makes a block hold the request where it is, and returns whether it could.
 fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
     let (pool, before) = (block.pool(), block.size());
+    let bill = Bill::of(thread, request.payer, request.is_fallible);
+    let admit = |bill: Bill| bill.admit(thread, pool.granted_span(request.size));
+    let Ok(booking) = bill.map(admit).transpose() else { return false };
     // Growing in place would jump the queue.
     if (request.size > before && pool.has_waiters()) || !pool.resize(thread, block, request) {
         return false;
     }
-    if tracking::count_resize(pool, thread, block.address(), before, block.size()) {
+    if block.is_watched && block.size() != before {
+        sampling::forget(block);
+        bill.inspect(|bill| bill.settle_resize(thread, pool, before, block.size()));
+    }
+    drop(booking);
+    let account = bill.map(|bill| bill.account);
+    if tracking::count_resize(pool, thread, block.address(), before, block.size(), account) {
         thread.decay_if_due(pool);
     }
     if block.size() < before {
         pool.wake_waiters();
     }
     report_crossings(pool, thread);
+    bill.inspect(|bill| bill.report(thread));
     true
 }

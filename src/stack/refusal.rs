@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::tracking;
-use crate::pool::Pool;
+use crate::budget::accounts::Shortfall;
+use crate::pool::{Pool, Thread};
 use crate::stats::LastRefusal;
 use crate::trace;
 use crate::types::{AllocError, Cause, PoolFigures, Refusal};
@@ -27,6 +28,9 @@ impl Refused {
     pub(crate) fn into_error(self) -> AllocError {
         let Self { pool, size, mut refusal, waited } = self;
         let node = pool.budget().root();
+        if refusal.cause == Cause::Account {
+            return refused_by_account(pool, size, refusal, waited);
+        }
         let (live, held) = (tracking::live_bytes(node.meter(), pool.threads()), node.charged());
         // Memory that is left to first touch counts against the limit too.
         let live = live + held.saturating_sub(node.meter().held());
@@ -46,9 +50,31 @@ impl Refused {
         LastRefusal::record(node.counters(), &error);
         node.counters().failures.fetch_add(1, Relaxed);
         trace::failure(node.counters(), &error);
+        trace::samples::note_refusal();
         if !waited.is_zero() {
             trace::wait(node.counters(), size, waited);
         }
         error
     }
+}
+
+/// The node has not failed, so it is not counted there. It is recorded for a caller that gets only a
+/// null pointer.
+fn refused_by_account(pool: &Pool, size: usize, refusal: Refusal, waited: Duration) -> AllocError {
+    let (thread, node) = (Thread::current(), pool.budget().root());
+    let Shortfall { limit, live } = thread.charging.shortfall.get();
+    let figures = PoolFigures {
+        node: pool.node(),
+        limit: Some(limit),
+        live,
+        held: node.charged(),
+        largest_free: pool.largest_free(),
+    };
+    let error = AllocError::in_pool(refusal, size, figures, waited);
+    if thread.is_refusing() {
+        LastRefusal::record(node.counters(), &error);
+        trace::failure(node.counters(), &error);
+        trace::samples::note_refusal();
+    }
+    error
 }

@@ -3,6 +3,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::sampling::{self, Candidate};
+use crate::budget::accounts::Record;
 use crate::pool::{self, BALANCE_BOUND, Pool, Thread};
 use crate::stats::{Meter, Stats, Totals, publish, raise};
 use crate::trace;
@@ -15,9 +17,10 @@ pub(crate) fn count_block(
     thread: &Thread,
     address: usize,
     size: usize,
+    account: Option<&'static Record>,
 ) -> bool {
-    let is_due = count_gain(pool, thread, size, 1, size);
-    trace::allocated(pool, address, size);
+    let is_due = count_gain(pool, thread, size, size, Some(Candidate { address, size, account }));
+    trace::allocated(pool, address, size, account);
     is_due
 }
 
@@ -40,31 +43,34 @@ pub(super) fn count_resize(
     address: usize,
     from: usize,
     to: usize,
+    account: Option<&'static Record>,
 ) -> bool {
     let is_due = match to.cmp(&from) {
-        std::cmp::Ordering::Greater => count_gain(pool, thread, to - from, 0, to),
+        std::cmp::Ordering::Greater => count_gain(pool, thread, to - from, to, None),
         std::cmp::Ordering::Less => count_loss(pool, thread, from - to, 0),
         std::cmp::Ordering::Equal => return false,
     };
-    trace::resized(pool, address, to);
+    sampling::consider(pool, thread, None, Candidate { address, size: to, account });
+    trace::resized(pool, address, to, account);
     is_due
 }
 
-/// Counts `bytes` more as live, in a block that now has `block_size`.
+/// Counts `bytes` more as live, in a block that now has `block_size`, and that may be `new`.
 #[inline]
 fn count_gain(
     pool: &'static Pool,
     thread: &Thread,
     bytes: usize,
-    blocks: u64,
     block_size: usize,
+    new: Option<Candidate>,
 ) -> bool {
-    let counters = pool.counters();
+    let (counters, blocks) = (pool.counters(), u64::from(new.is_some()));
     let Some(stats) = thread.stats_of(pool) else {
         raise(&counters.largest_block, block_size);
         let (allocated_bytes, allocations) = (bytes as u64, blocks);
         Totals { allocated_bytes, allocations, ..Totals::default() }.retire(counters);
         publish(counters, bytes as isize);
+        new.into_iter().for_each(|block| sampling::consider(pool, thread, None, block));
         thread.pass_checkpoint(None, counters);
         return true;
     };
@@ -72,6 +78,7 @@ fn count_gain(
     stats.note_block(counters, block_size);
     let is_due = stats.allocated.add(bytes, blocks);
     if is_due {
+        new.into_iter().for_each(|block| sampling::consider(pool, thread, Some(stats), block));
         thread.pass_checkpoint(Some(stats), counters);
     }
     // Without other writers this costs nothing, and makes the peak exact for large blocks.

@@ -14,6 +14,7 @@ use crate::os::{Lock, Rank};
 use crate::pool::for_each_lock;
 use crate::types::{KIB, MIB};
 use crate::wrappers::BufferPool;
+use crate::wrappers::account::Account;
 
 /// The ranks of the locks that `work` takes: all of them, and those that a fork would miss.
 fn ranks_of(work: impl FnOnce()) -> [BTreeSet<Rank>; 2] {
@@ -38,6 +39,7 @@ fn the_fork_handlers_hold_every_lock_that_a_call_takes() {
         BufferPool::new(pool, KIB).get().unwrap();
         StagingPool::on(&rig.state, 0).build(()).unwrap().try_acquire(KIB).unwrap();
         BigBufferBuilder::new(&rig.state).node(0).zeroed::<u8>(MIB).unwrap();
+        Account::new("request").unwrap().run(|| drop(Stamped::new(pool, 100)));
         Snapshot::current();
         rig.state.trim();
     });

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use super::{context, session, system};
+use crate::budget::accounts::Record;
 use crate::pool::{Pool, Thread};
 use crate::stats::{Counters, PoolKind};
 use crate::types::{AllocError, NodeId};
@@ -86,6 +87,16 @@ impl<const WORDS: usize> Tail<WORDS> {
         }))
     }
 
+    /// An operation's words, which are none for no name, and then an account's name.
+    fn and_context(self, operation: &[u64], account: Option<&Record>) -> Self {
+        let tail = if operation.is_empty() {
+            self.and_name("")
+        } else {
+            self.and(operation.iter().copied())
+        };
+        account.map_or(tail, |account| tail.and_name(account.name().as_str()))
+    }
+
     pub(super) fn words(&self) -> &[u64] {
         &self.words[..self.len]
     }
@@ -116,6 +127,15 @@ pub(super) fn record_in_step(kind: Kind, source: Source, a: u64, b: u64) {
     context::with_current(|step, operation| record(kind, source, [a, b, step as u64], operation));
 }
 
+/// As [`record_in_step`], with an account's name as the second text.
+#[inline(never)]
+fn record_in_account(kind: Kind, source: Source, a: u64, b: u64, account: &Record) {
+    context::with_current(|step, operation| {
+        let tail = Tail::<{ 2 * NAME_WORDS }>::EMPTY.and_context(operation, Some(account));
+        record(kind, source, [a, b, step as u64], tail.words());
+    });
+}
+
 pub(super) fn region(counters: &Counters, address: usize, bytes: usize, is_growth: bool) {
     if session::is_on() {
         let kind = if is_growth { Kind::Grow } else { Kind::Release };
@@ -125,26 +145,30 @@ pub(super) fn region(counters: &Counters, address: usize, bytes: usize, is_growt
 }
 
 #[inline]
-fn block(kind: Kind, pool: &Pool, address: usize, bytes: usize) {
+fn block(kind: Kind, pool: &Pool, address: usize, bytes: usize, account: Option<&Record>) {
     if session::is_on() {
-        record_in_step(kind, pool.counters().identity(), address as u64, bytes as u64);
+        let (source, address, bytes) = (pool.counters().identity(), address as u64, bytes as u64);
+        match account {
+            Some(account) => record_in_account(kind, source, address, bytes, account),
+            None => record_in_step(kind, source, address, bytes),
+        }
     }
 }
 
 /// After the block is granted.
 #[inline]
-pub(crate) fn allocated(pool: &Pool, address: usize, bytes: usize) {
-    block(Kind::Allocate, pool, address, bytes);
+pub(crate) fn allocated(pool: &Pool, address: usize, bytes: usize, account: Option<&Record>) {
+    block(Kind::Allocate, pool, address, bytes, account);
 }
 
 /// Before the block is freed.
 #[inline]
 pub(crate) fn freed(pool: &Pool, address: usize, bytes: usize) {
-    block(Kind::Free, pool, address, bytes);
+    block(Kind::Free, pool, address, bytes, None);
 }
 
-pub(crate) fn resized(pool: &Pool, address: usize, bytes: usize) {
-    block(Kind::Resize, pool, address, bytes);
+pub(crate) fn resized(pool: &Pool, address: usize, bytes: usize, account: Option<&Record>) {
+    block(Kind::Resize, pool, address, bytes, account);
 }
 
 /// A request has stopped waiting, whatever the outcome.
@@ -175,7 +199,7 @@ pub(crate) fn failure(node: &Counters, error: &AllocError) {
     let details = Tail::<TAIL_WORDS>::EMPTY.and(figures).and_name(error.cause().name());
     context::with_current(|step, operation| {
         let numbers = [error.requested_bytes(), error.largest_free_bytes(), step as usize];
-        let tail = details.and(operation.iter().copied());
+        let tail = details.and_context(operation, Thread::current().account());
         record(Kind::Failure, node.identity(), numbers.map(|n| n as u64), tail.words());
     });
 }

@@ -4,7 +4,7 @@ use super::event::{HEAD_WORDS, Kind};
 use crate::stats::PoolKind;
 
 const CAPACITY: usize = 256 * 1024;
-/// Two names in which every byte is escaped, a shape, and the rest.
+/// Three names in which every byte is escaped, a shape, and the rest.
 const LONGEST_LINE: usize = 8 * 1024;
 
 pub(super) struct Lines {
@@ -111,6 +111,9 @@ impl Lines {
         self.step(step);
         if let operation @ [_, ..] = take_name(&mut tail) {
             self.text("operation", operation);
+        }
+        if !tail.is_empty() {
+            self.text("account", take_name(&mut tail));
         }
     }
 

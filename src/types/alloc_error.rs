@@ -41,10 +41,12 @@ pub enum Cause {
     StagingFull,
     /// A forked child asked a staging pool that its parent made.
     Forked,
+    /// The block would take an [`Account`](crate::Account) past its limit, or the account was stopped.
+    Account,
 }
 
 /// In the order of [`Cause`]. The position is stored in the stats segment, so new ones go last.
-const CAUSES: [(Cause, &str); 16] = [
+const CAUSES: [(Cause, &str); 17] = [
     (Cause::TooLarge, "too_large"),
     (Cause::Limit, "limit"),
     (Cause::Fragmentation, "fragmentation"),
@@ -61,6 +63,7 @@ const CAUSES: [(Cause, &str); 16] = [
     (Cause::System, "system"),
     (Cause::StagingFull, "staging_full"),
     (Cause::Forked, "forked"),
+    (Cause::Account, "account"),
 ];
 
 impl Cause {
@@ -119,6 +122,9 @@ impl Cause {
             Self::BufferCap => "all buffers are in use; drop one or raise the cap",
             Self::System => "the system refused",
             Self::StagingFull => "the staging pool can register no more; drop buffers",
+            Self::Account => {
+                "an account's limit is reached; free some of its memory or give it a higher limit"
+            }
             Self::Forked => {
                 "the staging pool is registered for the parent process; make another after the fork"
             }
@@ -224,12 +230,13 @@ impl AllocError {
         self.figures.map(|figures| figures.node)
     }
 
-    /// The pool's limit, if it has one.
+    /// The pool's limit, if it has one; with [`Cause::Account`], the account's.
     pub fn limit_bytes(&self) -> Option<usize> {
         self.figures.and_then(|figures| figures.limit)
     }
 
-    /// Bytes the pool had granted to callers; 0 without a [`node`](Self::node).
+    /// Bytes the pool had granted to callers, or with [`Cause::Account`] to the account; 0 without a
+    /// [`node`](Self::node).
     pub fn live_bytes(&self) -> usize {
         self.figures.map_or(0, |figures| figures.live)
     }
@@ -264,6 +271,9 @@ impl fmt::Display for AllocError {
         }
         let [live, held, free] =
             [figures.live, figures.held, figures.largest_free].map(ByteSize::new);
+        if self.cause() == Cause::Account {
+            return write!(f, ", live {live})");
+        }
         write!(f, ", live {live}, held {held}, largest free block {free}")?;
         if !self.waited.is_zero() {
             write!(f, ", waited {:.0?}", self.waited)?;

@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Registered,
     /// A file cannot be read, or is not what the call needs.
     File,
+    /// There are as many accounts as there can be.
+    TooManyAccounts,
 }
 
 /// An error whose message names the cause and the remedy.

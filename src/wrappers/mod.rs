@@ -1,5 +1,6 @@
-//! Wrappers that work over any [`Allocator`](crate::Allocator).
+//! Wrappers that work over any [`Allocator`](crate::Allocator), and accounts, which wrap any work.
 
+pub mod account;
 #[allow(unsafe_code)]
 mod buffer_pool;
 #[allow(unsafe_code)]

@@ -1,5 +1,6 @@
 //! Whole programs on numapool: through `libnumapool.so`, `numapool run` and `GlobalAlloc`.
 
+mod accounts;
 mod c_library;
 #[path = "../../src/testing/child.rs"]
 mod child;

@@ -42,7 +42,7 @@ fn an_unknown_node_is_an_error() {
 }
 
 #[test]
-fn the_example_server_answers_from_a_node() {
+fn the_example_server_answers_from_a_node_and_limits_each_request() {
     let example = Path::new(NUMAPOOL).with_file_name("examples/tokio_server");
     assert!(
         example.exists(),
@@ -55,10 +55,19 @@ fn the_example_server_answers_from_a_node() {
         let mut client = TcpStream::connect(banner.strip_prefix("listening on ").unwrap()).unwrap();
         client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         client.write_all(b"one\r\ntwo\n").unwrap();
+        let mut requests = client.try_clone().unwrap();
         let mut replies = BufReader::new(client).lines().map(Result::unwrap);
         for word in [": one", ": two"] {
             let reply = replies.next().unwrap();
             assert!(reply.starts_with("node ") && reply.ends_with(word), "{reply}");
+        }
+        for (request, end) in [
+            ("count 100000000", "; use less memory or raise the limit"),
+            ("count 1000", ": 2893 digits"),
+        ] {
+            writeln!(requests, "{request}").unwrap();
+            let reply = replies.next().unwrap();
+            assert!(reply.ends_with(end), "{reply}");
         }
     }
 }

@@ -67,14 +67,6 @@ pub(super) fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
 /// `align` must be a power of two.
 #[inline(always)]
 pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
-    #[inline(never)]
-    extern "C" fn after_miss<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
-        let align = if IS_PLAIN { MIN_ALIGN } else { align };
-        match pool::allocate_spilled(size, align) {
-            Some(block) => block.as_ptr().cast(),
-            None => allocate_slowly(size, align),
-        }
-    }
     match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
         None if align == MIN_ALIGN => after_miss::<true>(size, align),
@@ -83,7 +75,19 @@ pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
 }
 
 #[inline(never)]
-pub(super) extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_void {
+pub(super) extern "C" fn after_miss<const IS_PLAIN: bool>(
+    size: usize,
+    align: usize,
+) -> *mut c_void {
+    let align = if IS_PLAIN { MIN_ALIGN } else { align };
+    match pool::allocate_after_miss(size, align) {
+        Some(block) => block.as_ptr().cast(),
+        None => allocate_slowly(size, align),
+    }
+}
+
+#[inline(never)]
+extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_void {
     obtain(|| global::allocate(SETTINGS, Request::new(size, align)))
 }
 
@@ -133,6 +137,9 @@ pub(super) unsafe fn release(block: *mut c_void) {
 fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
     #[inline(never)]
     extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
+        if let Some(block) = pool::allocate_default_charged(bytes, MIN_ALIGN) {
+            return block.zeroed(bytes).as_ptr().cast();
+        }
         let request = Request::new(bytes, MIN_ALIGN).zeroed();
         obtain(|| Some(global::allocate(SETTINGS, request)?.zeroed(bytes)))
     }
@@ -154,16 +161,17 @@ unsafe fn reallocate(block: *mut c_void, size: usize) -> *mut c_void {
     unsafe extern "C" fn reallocate_slowly(block: *mut c_void, size: usize) -> *mut c_void {
         // SAFETY: the fast path declined the block, so it is still live.
         unsafe {
+            let (address, free) = (block.expose_provenance(), || release(block));
+            if let Some(resized) =
+                pool::reallocate_default_charged(address, USED, size, MIN_ALIGN, free)
+            {
+                return resized.as_ptr().cast();
+            }
             match foreign_heap(block) {
                 Some(heap) => (heap.realloc)(block, size),
-                None => obtain(|| {
-                    global::reallocate(
-                        LiveBlock::at(block.expose_provenance()),
-                        USED,
-                        size,
-                        MIN_ALIGN,
-                    )
-                }),
+                None => {
+                    obtain(|| global::reallocate(LiveBlock::at(address), USED, size, MIN_ALIGN))
+                }
             }
         }
     }
@@ -214,7 +222,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, align: usize, size: u
     }
     let block = match pool::allocate_default_cached(size, align) {
         Some(block) => block.as_ptr().cast(),
-        None => keeping_errno(|| allocate_slowly(size, align)),
+        None => keeping_errno(|| after_miss::<false>(size, align)),
     };
     if block.is_null() {
         return libc::ENOMEM;

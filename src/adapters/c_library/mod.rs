@@ -2,6 +2,8 @@
 //! because `--all-features` must never replace a program's `malloc`.
 
 #[allow(unsafe_code)]
+mod accounts;
+#[allow(unsafe_code)]
 mod header;
 #[allow(unsafe_code)]
 mod malloc;

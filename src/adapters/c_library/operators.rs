@@ -12,7 +12,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::malloc::{allocate, allocate_slowly, release};
+use super::malloc::{after_miss, allocate, release};
 
 use crate::os::process;
 use crate::pool::{self, MIN_ALIGN};
@@ -43,7 +43,7 @@ extern "C" fn aligned_new(size: usize, align: usize) -> Pointer {
 #[inline(never)]
 extern "C" fn new_slowly(size: usize, align: usize, form: *const c_char) -> Pointer {
     if align.is_power_of_two() {
-        let block = allocate_slowly(size, align);
+        let block = after_miss::<false>(size, align);
         if !block.is_null() {
             return block;
         }

@@ -1,5 +1,6 @@
 //! `numapool report`: a memory log as a summary, a page or a trace.
 
+mod accounts;
 mod html;
 mod node;
 mod reader;

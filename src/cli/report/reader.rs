@@ -53,6 +53,8 @@ pub(super) struct Event<'a> {
     /// An operation, a kernel or a step's handle.
     #[serde(default, borrow, rename = "operation", alias = "kernel", alias = "handle")]
     pub(super) name: Cow<'a, str>,
+    #[serde(default, borrow)]
+    pub(super) account: Cow<'a, str>,
     #[serde(default)]
     pub(super) deferred: bool,
     pub(super) id: Option<u64>,

@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
+use super::accounts::{Accounts, Name};
 use super::node::{Node, Share};
 use super::reader::{Event, Header, Kind};
 use super::summary::{Deferred, Holding, NodeSummary, Refused, Route, StepSummary, Summary};
 
-/// Lists of steps, failures and deferred frees are cut to this.
+/// Lists of steps, accounts, failures and deferred frees are cut to this.
 const LISTED: usize = 1000;
 const MOST_OPERATIONS: usize = 10_000;
 const IDLE_STEPS_KEPT: usize = 50_000;
@@ -18,6 +19,7 @@ struct Block {
     born_after_peaks: u64,
     operation: u32,
     node: Option<u32>,
+    account: Option<Name>,
 }
 
 #[derive(Default)]
@@ -54,6 +56,7 @@ pub(super) struct Replay {
     steps: BTreeMap<i64, Step>,
     steps_when_pruned: usize,
     operations: Operations,
+    accounts: Accounts,
     routes: BTreeMap<(u32, u32), Share>,
     has_ended: bool,
     has_gone_back: bool,
@@ -126,6 +129,7 @@ impl Replay {
     fn count(&mut self, ns: u64, block: &Block, bytes: i64, blocks: i64) {
         self.node(block.node).change(ns, block.operation, bytes, blocks);
         self.count_in_step(block.step, bytes);
+        block.account.iter().for_each(|account| self.accounts.change(account, bytes));
     }
 
     fn count_in_step(&mut self, id: i64, bytes: i64) {
@@ -139,12 +143,19 @@ impl Replay {
         if let Some(old) = self.blocks.remove(&address) {
             self.count(event.ns, &old, -(old.bytes as i64), -1);
         }
-        let operation = self.operations.id(&event.name);
+        let (operation, account) =
+            (self.operations.id(&event.name), self.accounts.named(&event.account, LISTED));
         let node = self.node(event.node);
         node.allocations += 1;
         let born_after_peaks = node.peaks_seen();
-        let block =
-            Block { bytes, step: event.step, born_after_peaks, operation, node: event.node };
+        let block = Block {
+            bytes,
+            step: event.step,
+            born_after_peaks,
+            operation,
+            node: event.node,
+            account,
+        };
         self.count(event.ns, &block, bytes as i64, 1);
         self.blocks.insert(address, block);
     }
@@ -235,6 +246,7 @@ impl Replay {
         summary.steps = self.steps.into_iter().map(step).collect();
         summary.steps.sort_by_key(|step| Reverse(step.peak_bytes));
         summary.steps.truncate(LISTED);
+        summary.accounts = self.accounts.highest(LISTED);
         summary.unmatched_deferred_free_count = self.deferred.len();
         summary.unmatched_deferred_frees = self.deferred.into_values().collect();
         summary.unmatched_deferred_frees.sort_by_key(|it| (it.ns, it.address));

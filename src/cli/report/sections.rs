@@ -100,6 +100,8 @@ pub(super) fn sections(summary: &Summary) -> Vec<Section<'_>> {
     let steps = summary.steps.iter();
     let steps =
         steps.map(|it| [number(it.id), size(it.peak_bytes), size(it.live_bytes), Text(&it.handle)]);
+    let accounts = summary.accounts.iter();
+    let accounts = accounts.map(|it| [size(it.peak_bytes), size(it.live_bytes), Text(&it.name)]);
     let failures = summary.failures.iter().map(|it| {
         let [asked, live, limit] = [it.bytes, it.live_bytes, it.limit_bytes].map(Bytes);
         let (cause, operation) = (Text(&it.cause), Text(&it.operation));
@@ -128,6 +130,7 @@ pub(super) fn sections(summary: &Summary) -> Vec<Section<'_>> {
         ),
         holdings(summary, "Live at each node's peak", |it| (&it.at_peak, it.peak_bytes)),
         section("Steps with the highest peaks", &["Step", "Peak", "At the end", "Handle"], steps),
+        section("Accounts with the highest peaks", &["Peak", "At the end", "Account"], accounts),
         holdings(summary, "Never freed", |it| (&it.never_freed, it.live_bytes)),
         section(
             "Failed requests",

@@ -15,6 +15,7 @@ pub(super) struct Summary {
     pub(super) warnings: Vec<String>,
     pub(super) nodes: Vec<NodeSummary>,
     pub(super) steps: Vec<StepSummary>,
+    pub(super) accounts: Vec<AccountSummary>,
     pub(super) failures: Vec<Refused>,
     pub(super) cross_node_frees: Vec<Route>,
     pub(super) unmatched_deferred_free_count: usize,
@@ -51,6 +52,14 @@ pub(super) struct Holding {
     pub(super) operation: String,
     pub(super) bytes: u64,
     pub(super) blocks: u64,
+}
+
+/// All accounts of one name.
+#[derive(Serialize)]
+pub(super) struct AccountSummary {
+    pub(super) name: String,
+    pub(super) peak_bytes: u64,
+    pub(super) live_bytes: u64,
 }
 
 #[derive(Serialize)]

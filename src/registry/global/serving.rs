@@ -35,11 +35,12 @@ pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
     Some(block)
 }
 
-/// Never waits or spills, and a refusal is not counted.
+/// Never waits or spills, a refusal is not counted, and no account is charged.
 #[cfg(numapool_preload)]
 pub(crate) fn allocate_if_room(request: Request) -> Option<Block> {
     let (machine, thread) = (machine(&Settings::GLOBAL_HEAP), Thread::current());
     let entry = routing::entry_for(machine, thread, request.size).ok()?;
+    let request = Request { payer: crate::pool::Payer::Nobody, ..request };
     stack::allocate(entry.pool, thread, request.with(Effort::Grow)).ok()
 }
 

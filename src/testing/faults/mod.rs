@@ -1,5 +1,6 @@
 //! What the whole stack does when memory runs out, calls fail and users' code misbehaves.
 
+mod accounts;
 mod big_buffers;
 mod budgets;
 mod containers;

@@ -85,6 +85,12 @@ impl Stamped {
         Ok(())
     }
 
+    /// As [`resize`](Self::resize), and to `pool` if the block moves.
+    pub(crate) fn resize_in(&mut self, pool: NodePool, size: usize) -> Result<(), AllocError> {
+        self.pool = pool;
+        self.resize(size)
+    }
+
     pub(crate) fn address(&self) -> usize {
         self.block.addr().get()
     }

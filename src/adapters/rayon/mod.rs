@@ -1,4 +1,4 @@
-//! A rayon thread pool for each node.
+//! A rayon thread pool for each node, and helpers that carry an [`Account`](crate::Account) into jobs.
 //!
 //! Work inside `install` runs on the pool's node, and with [`NumaAlloc`](crate::NumaAlloc) as the
 //! global allocator it allocates there. What the caller allocated beforehand stays where it is.
@@ -14,6 +14,9 @@
 //! # Ok::<(), numapool::Error>(())
 //! ```
 
+mod accounts;
+
+pub use accounts::{ChargedIterator, charged, join, spawn};
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use super::per_node;
