@@ -17,7 +17,7 @@ pub fn memory_mib(status: &str, field: &str) -> Option<f64> {
     Some(value.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
 }
 
-pub(crate) fn own_memory_mib(field: &str) -> f64 {
+pub fn own_memory_mib(field: &str) -> f64 {
     let status = fs::read_to_string("/proc/self/status").expect("/proc must be mounted");
     memory_mib(&status, field).expect("the kernel reports memory use")
 }

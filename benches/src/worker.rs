@@ -1,9 +1,21 @@
 //! The `main` of every worker.
 
 use std::process::ExitCode;
+use std::sync::OnceLock;
 
 use crate::heap::Heap;
 use crate::{probes, workloads};
+
+static ON_EACH_THREAD: OnceLock<fn()> = OnceLock::new();
+
+/// Has this thread, and each that a workload starts, call `first` before it allocates.
+pub fn begin_each_thread_with(first: fn()) {
+    ON_EACH_THREAD.get_or_init(|| first)();
+}
+
+pub(crate) fn begin_thread() {
+    ON_EACH_THREAD.get().inspect(|first| first());
+}
 
 /// Runs the workload or probe that `arguments` name, and prints the peak of resident memory in
 /// MiB followed by its results.

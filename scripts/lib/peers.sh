@@ -26,11 +26,12 @@ build_workers() { cargo build --locked --release --package numapool-benches --no
 
 build_own_preload() { install -D -- "$("$root/scripts/build-preload" | tail -n 1)" "$libraries/libnumapool.so"; }
 
-# Leaves libnumapool.so, libmimalloc.so and libsnmalloc.so in $libraries.
+# Leaves libnumapool.so, libmimalloc.so, libsnmalloc.so and libin_account.so in $libraries.
 build_preloads() {
     local mimalloc snmalloc
     need_packages g++
     build_own_preload
+    cc -O2 -fPIC -shared -I "$root/include" "$root/benches/programs/in_account.c" -o "$libraries/libin_account.so"
     mimalloc=$(source_of libmimalloc-sys)/mimalloc
     build_peer libmimalloc.so cc -DMI_MALLOC_OVERRIDE -DMI_SHARED_LIB -DMI_SHARED_LIB_EXPORT -DMI_DEBUG=0 \
         -I "$mimalloc/include" "$mimalloc/src/static.c"

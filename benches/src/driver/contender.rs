@@ -19,6 +19,11 @@ pub enum Contender {
     Jemalloc,
     Tcmalloc,
     Glibc,
+    GlobalInAccount,
+    PreloadInAccount,
+    Tracking,
+    PreloadSampled,
+    JemallocSampled,
 }
 
 use Contender::*;
@@ -49,6 +54,10 @@ impl Contender {
             Jemalloc => "jemalloc",
             Tcmalloc => "tcmalloc",
             Glibc => "glibc",
+            GlobalInAccount | PreloadInAccount => "in an account",
+            Tracking => "tracking-allocator",
+            PreloadSampled => "numapool sampling",
+            JemallocSampled => "jemalloc sampling",
         }
     }
 }
@@ -69,28 +78,37 @@ impl Field {
     /// hold a path with a space.
     pub fn command(&self, contender: Contender, program: impl AsRef<OsStr>) -> Command {
         let library = match contender {
-            Preload => "libnumapool.so",
+            Preload | PreloadSampled => "libnumapool.so",
+            PreloadInAccount => "libnumapool.so libin_account.so",
             Mimalloc => "libmimalloc.so",
             Snmalloc => "libsnmalloc.so",
-            Jemalloc => "libjemalloc.so.2",
+            Jemalloc | JemallocSampled => "libjemalloc.so.2",
             Tcmalloc => "libtcmalloc_minimal.so.4",
-            Registry | Global | MimallocCrate | SnmallocCrate | Glibc => "",
+            Registry | Global | MimallocCrate | SnmallocCrate | Glibc | GlobalInAccount
+            | Tracking => "",
         };
         let mut command = Command::new(program);
         command.env("LD_LIBRARY_PATH", &self.libraries).env("LD_PRELOAD", library);
+        // Both at one sample for each 512 KiB. A jemalloc that has no profiler aborts.
+        command.envs(match contender {
+            PreloadSampled => Some(("NUMAPOOL_PROFILE", "512K")),
+            JemallocSampled => Some(("MALLOC_CONF", "abort_conf:true,prof:true,lg_prof_sample:19")),
+            _ => None,
+        });
         command
     }
 
     pub fn worker(&self, contender: Contender, arguments: &[&str]) -> Command {
         let name = match contender {
             Registry => "worker-registry",
-            Global => "worker-numapool",
+            Global | GlobalInAccount => "worker-numapool",
+            Tracking => "worker-tracking",
             MimallocCrate => "worker-mimalloc",
             SnmallocCrate => "worker-snmalloc",
             _ => "worker-malloc",
         };
         let mut command = self.command(contender, self.workers.join(name));
-        command.args(arguments);
+        command.args((contender == GlobalInAccount).then_some("in-account")).args(arguments);
         command
     }
 

@@ -116,9 +116,24 @@ impl Job {
         contenders
     }
 
+    /// Whether it is a program that only a preload can serve.
+    pub fn is_external(&self) -> bool {
+        self.program.is_some()
+    }
+
     pub fn measure(&self, field: &Field, runs: usize) -> Outcome<Row> {
-        eprintln!("bench: {}", self.name);
         let contenders = self.contenders();
+        let cells = self.measure_each(field, runs, &contenders)?;
+        Ok(Row { job: *self, cells: contenders.into_iter().zip(cells).collect() })
+    }
+
+    pub fn measure_each(
+        &self,
+        field: &Field,
+        runs: usize,
+        contenders: &[Contender],
+    ) -> Outcome<Vec<Cell>> {
+        eprintln!("bench: {}", self.name);
         let mut first_output = None;
         let mut measure = |contender| {
             let Some(program) = self.program else {
@@ -133,12 +148,12 @@ impl Job {
             Ok(vec![finished.peak_mib, finished.time.as_nanos() as f64])
         };
         let peak_mib = measure(contenders[0])?[0];
-        let summaries = in_turns(&contenders, runs, |&contender| {
+        let summaries = in_turns(contenders, runs, |&contender| {
             backing::refresh(2 * peak_mib as usize)?;
             measure(contender)
         })?;
         let cells =
             summaries.iter().map(|figures| Cell { peak_mib: figures[0].median, nanos: figures[1] });
-        Ok(Row { job: *self, cells: contenders.into_iter().zip(cells).collect() })
+        Ok(cells.collect())
     }
 }

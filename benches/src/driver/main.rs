@@ -7,6 +7,7 @@ mod chart;
 mod contender;
 mod extras;
 mod jobs;
+mod overhead;
 mod report;
 mod sample;
 #[allow(unsafe_code)]
@@ -35,6 +36,9 @@ struct Args {
     /// Draw the ratios to mimalloc in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Measure what this feature costs, instead of comparing allocators
+    #[arg(long, value_name = "FEATURE", conflicts_with = "svg")]
+    overhead: Option<overhead::Feature>,
     /// Only these workloads; `extras` names the measurements of start-up, release and growth,
     /// and `latency` those of long calls and idle memory
     workloads: Vec<String>,
@@ -58,6 +62,10 @@ fn run(args: &Args) -> Outcome<()> {
         |name: &str| args.workloads.is_empty() || args.workloads.iter().any(|w| w == name);
     let runs = usize::from(args.runs);
     let chosen = all.iter().filter(|job| is_chosen(job.name));
+    if let Some(feature) = args.overhead {
+        print!("{}", overhead::tables(feature, &field, runs, chosen)?);
+        return Ok(());
+    }
     let rows = chosen.map(|job| job.measure(&field, runs)).collect::<Outcome<Vec<_>>>()?;
     if !rows.is_empty() {
         print!("{}", report::tables(&rows));

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::{KIB, time_per};
 use crate::heap::{Block, Heap};
 use crate::random::{Random, Step};
+use crate::worker::begin_thread;
 
 /// Far more than a branch predictor can learn.
 const MOST_STEPS: usize = 1 << 16;
@@ -53,6 +54,7 @@ impl Churn {
     pub(crate) fn run(self, heap: impl Heap) -> f64 {
         let all_warm = Barrier::new(self.threads);
         let work = |seed| {
+            begin_thread();
             let mut population = Population::new(heap, seed, self.live, self.sizes);
             population.churn(heap, 16 * self.live);
             all_warm.wait();

@@ -7,6 +7,7 @@ use super::churn::Population;
 use super::{SMALL, time_per};
 use crate::heap::{Block, Heap};
 use crate::random::Random;
+use crate::worker::begin_thread;
 
 /// The queue carries batches, so that it costs little beside the allocator.
 pub(super) fn handoff(heap: impl Heap) -> f64 {
@@ -20,6 +21,7 @@ pub(super) fn handoff(heap: impl Heap) -> f64 {
     (0..IN_FLIGHT).for_each(|_| _ = send_empty.send(Vec::with_capacity(BATCH)));
     time_per(BATCH * BATCHES, || {
         let consumer = thread::spawn(move || {
+            begin_thread();
             for mut batch in full {
                 batch.drain(..).for_each(|block| block.free(heap));
                 let _ = send_empty.send(batch);
@@ -43,7 +45,10 @@ pub(super) fn server(heap: impl Heap) -> f64 {
         for _ in 0..GENERATIONS {
             thread::scope(|scope| {
                 for population in &mut populations {
-                    scope.spawn(move || population.churn(heap, OPERATIONS));
+                    scope.spawn(move || {
+                        begin_thread();
+                        population.churn(heap, OPERATIONS);
+                    });
                 }
             });
             populations.reverse();
@@ -61,6 +66,7 @@ pub(super) fn bursts(heap: impl Heap) -> f64 {
     let inboxes: [_; THREADS] = std::array::from_fn(|_| Mutex::new(Vec::with_capacity(LIVE)));
     let inbox = |thread: usize| inboxes[thread % THREADS].lock().expect("a workload panicked");
     let work = |thread| {
+        begin_thread();
         let mut random = Random::new(thread);
         let sizes: Vec<_> = (0..16 * LIVE).map(|_| random.even_size((8, 16_000))).collect();
         let mut sizes = sizes.iter().cycle();
@@ -96,6 +102,7 @@ pub(crate) fn pairs(heap: impl Heap, threads: usize, operations: usize) -> f64 {
     let turns: Vec<_> = (0..threads / 2).map(|_| Barrier::new(2)).collect();
     let tray = |thread: usize| trays[thread].lock().expect("a workload panicked");
     let work = |thread: usize| {
+        begin_thread();
         let mut random = Random::new(thread);
         let sizes: Vec<u32> = (0..BATCH).map(|_| random.size(SMALL)).collect();
         for _ in 0..operations / BATCH {
