@@ -100,6 +100,26 @@ size_t numapool_account_peak_bytes(const numapool_account *account);
 /* The account lasts until its last block is freed and no thread is inside it. NULL is ignored. */
 void numapool_account_release(numapool_account *account);
 
+/* Starts to take heap samples for `numapool profile`, on average one for each `interval` bytes
+ * allocated, or with 0 for each 512 KiB. A later call changes the interval. Blocks from before the
+ * first call are not in the profile. Returns 0, or -1 with errno set.
+ *
+ * EINVAL: `interval` is above 1 TiB. ENOMEM: there is no address space for the samples. */
+int numapool_profile_start(size_t interval);
+
+/* Takes no more samples. Those already taken stay until their blocks are freed. */
+void numapool_profile_stop(void);
+
+/* Has a profile written when a request is next refused, or when the process calls exit. In `path`,
+ * %p stands for the process id; NULL withdraws the wish. A file with contents is never replaced: the
+ * process id is added to the name. Sampling starts if it has never been on. Returns 0, or -1 with
+ * errno set.
+ *
+ * ENOENT, ENOTDIR, EACCES: the directory cannot be found. EISDIR: `path` is a directory.
+ * ENAMETOOLONG: it has over 960 bytes, with the current directory if it is relative. */
+int numapool_profile_on_refusal(const char *path);
+int numapool_profile_at_exit(const char *path);
+
 #ifdef __cplusplus
 }
 #endif

@@ -9,7 +9,7 @@ use std::path::Path;
 
 /// Each may import only from those before it. The command line is a crate of its own, below all.
 const LAYERS: &str = "types os config topology stats budget sub_allocator pool trace stack workers \
-    registry wrappers buffers adapters observe traffic";
+    registry wrappers buffers adapters observe profile traffic";
 
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
@@ -32,6 +32,7 @@ const MAY_USE_UNSAFE: &str = "
     os::lock
     os::memory
     os::metadata
+    os::peek
     os::sys
     pool::bins
     pool::block
@@ -45,6 +46,8 @@ const MAY_USE_UNSAFE: &str = "
     pool::thread_slot
     registry::node_pool
     stats::segment
+    trace::samples::layout
+    trace::samples::objects
     traffic::kernels::neon
     traffic::kernels::x86
     types::allocator

@@ -11,5 +11,8 @@ pub use pool::PoolConfig;
 pub(crate) use pool::{Watermarks, least_limit, validate_limit};
 #[cfg(numapool_preload)]
 pub(crate) use variables::is_background_on;
-pub(crate) use variables::{Settings, check_variable, is_stat_on, trim_threshold, with_log_path};
+pub(crate) use variables::{
+    DEFAULT_SAMPLE_INTERVAL, SAMPLE_INTERVALS, Settings, check_variable, is_stat_on,
+    trim_threshold, wanted_sample_interval, with_log_path, with_path,
+};
 pub use when_full::WhenFull;

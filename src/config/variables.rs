@@ -1,13 +1,19 @@
 //! The table of `NUMAPOOL_*` variables.
 
 use std::fmt::{self, Display};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::{NodeLimits, PoolConfig, WhenFull};
 use crate::os::{process, text};
-use crate::types::{NodeId, Policy};
+use crate::types::{ByteSize, GIB, KIB, NodeId, Policy};
 
 const PREFIX: &str = "NUMAPOOL_";
+const PATH_OR_OFF: &str = "a path, or off";
+
+/// The mean bytes between heap samples.
+pub(crate) const DEFAULT_SAMPLE_INTERVAL: usize = 512 * KIB;
+pub(crate) const SAMPLE_INTERVALS: RangeInclusive<usize> = 1..=1024 * GIB;
 
 /// What a registry's pools are made with.
 #[derive(Clone, Debug)]
@@ -70,11 +76,14 @@ const VARIABLES: &[Variable] = &[
         expected: "on or off",
         apply: |settings, value| switch(value).map(|on| settings.pool.background = on),
     },
+    Variable { name: "LOG", expected: PATH_OR_OFF, apply: check_path },
     Variable {
-        name: "LOG",
-        expected: "a path, or off",
-        apply: |_, value| (switch(value) != Some(true)).then_some(()),
+        name: "PROFILE",
+        expected: "on, off, or the mean bytes between samples, from 1B to 1T, such as 64K",
+        apply: |_, value| sample_interval(value).map(drop),
     },
+    Variable { name: "PROFILE_ON_REFUSAL", expected: PATH_OR_OFF, apply: check_path },
+    Variable { name: "PROFILE_AT_EXIT", expected: PATH_OR_OFF, apply: check_path },
     Variable { name: "STAT", expected: "on or off", apply: |_, value| switch(value).map(drop) },
     Variable {
         name: "SYSCALLS",
@@ -117,6 +126,17 @@ fn switch(value: &str) -> Option<bool> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| value.eq_ignore_ascii_case(word));
     let is_on = is_one_of(&["on", "1", "true", "yes"]);
     (is_on || is_one_of(&["off", "0", "false", "no", "none"])).then_some(is_on)
+}
+
+fn check_path(_: &mut Settings, value: &str) -> Option<()> {
+    (switch(value) != Some(true)).then_some(())
+}
+
+/// 0 for off. A bare `1` is a switch, as it is for the other variables.
+fn sample_interval(value: &str) -> Option<usize> {
+    let size =
+        || ByteSize::parse(value).map(ByteSize::get).filter(|it| SAMPLE_INTERVALS.contains(it));
+    switch(value).map(|is_on| if is_on { DEFAULT_SAMPLE_INTERVAL } else { 0 }).or_else(size)
 }
 
 /// Without the spaces and quotes that unit files and `.env` files leave in. `None` if not UTF-8.
@@ -218,9 +238,21 @@ pub(crate) fn is_background_on() -> bool {
     switch_of("BACKGROUND").unwrap_or(false)
 }
 
-/// Passes on the path of the memory log, if one is asked for. A word such as `off` is no path.
+/// What `NUMAPOOL_PROFILE` asks for, with 0 for off.
+pub(crate) fn wanted_sample_interval() -> Option<usize> {
+    let mut interval = None;
+    with_value("PROFILE", &mut |value| interval = tidied(value).and_then(sample_interval));
+    interval
+}
+
+/// Passes on the path of the memory log, if one is asked for.
 pub(crate) fn with_log_path(found: &mut dyn FnMut(&[u8])) {
-    with_value("LOG", &mut |path| {
+    with_path("LOG", found);
+}
+
+/// Passes on the path in a variable, if there is one. A word such as `off` is no path.
+pub(crate) fn with_path(name: &str, found: &mut dyn FnMut(&[u8])) {
+    with_value(name, &mut |path| {
         if tidied(path).is_none_or(|text| !text.is_empty() && switch(text).is_none()) {
             found(path);
         }
@@ -230,7 +262,7 @@ pub(crate) fn with_log_path(found: &mut dyn FnMut(&[u8])) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::{Amount, GIB, MIB};
+    use crate::types::{Amount, MIB};
 
     fn with(name: &str, value: &str) -> Option<Settings> {
         let mut settings = Settings::GLOBAL_HEAP;
@@ -263,6 +295,25 @@ mod tests {
         for typed in ["0", "0%", "80", "1,5G", "120%", "0=", "=1G", "1024=1G", "2-1=1G", &too_many]
         {
             assert!(with("LIMIT", typed).is_none(), "{typed}");
+        }
+    }
+
+    #[test]
+    fn sample_intervals_read_as_people_type_them() {
+        for (typed, expected) in [
+            ("On", Some(512 * KIB)),
+            ("1", Some(512 * KIB)),
+            ("1B", Some(1)),
+            ("64 kb", Some(64 * KIB)),
+            ("1.5MiB", Some(1536 * KIB)),
+            ("524288", Some(512 * KIB)),
+            ("off", Some(0)),
+            ("2T", None),
+            ("0K", None),
+            ("heap.pb.gz", None),
+        ] {
+            assert_eq!(sample_interval(typed), expected, "{typed}");
+            assert_eq!(with("PROFILE", typed).is_some(), expected.is_some(), "{typed}");
         }
     }
 

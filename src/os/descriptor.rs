@@ -5,6 +5,8 @@
 
 use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
+use std::ptr::slice_from_raw_parts;
+use std::sync::atomic::AtomicU64;
 
 use super::Errno;
 use super::sys::{self, FileCall, status};
@@ -21,6 +23,17 @@ pub(crate) struct Descriptor {
 
 fn close(number: c_int) {
     let _ = sys::on_file(number, FileCall::Close);
+}
+
+/// Fails unless `path` is a directory.
+pub(crate) fn require_directory(path: &CStr) -> Result<(), Errno> {
+    sys::open(path, libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC, 0).map(close)
+}
+
+/// Puts `name` in `/proc/PID/maps` for good, on a page that holds nothing. A forked child has it too.
+pub(crate) fn post_in_maps(name: &CStr) -> Result<(), Errno> {
+    let file = Descriptor::in_memory(name, 0)?;
+    sys::map(1, libc::PROT_NONE, libc::MAP_PRIVATE, file.number).map(drop)
 }
 
 impl Descriptor {
@@ -106,6 +119,21 @@ impl Descriptor {
             Err(Errno::ESPIPE) => sys::write(self.number, bytes),
             outcome => outcome,
         }
+    }
+
+    /// Writes all of `words` at `offset`, as they are while the kernel copies them.
+    pub(crate) fn write_words(&self, words: &[AtomicU64], offset: u64) -> Result<(), Errno> {
+        let (start, mut done) = (words.as_ptr().cast::<u8>(), 0);
+        while done < size_of_val(words) {
+            let rest = slice_from_raw_parts(start.wrapping_add(done), size_of_val(words) - done);
+            match sys::write_at(self.number, rest, offset + done as u64) {
+                Ok(0) => return Err(Errno::EIO),
+                Ok(more) => done += more,
+                Err(Errno::EINTR) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
     }
 
     /// Gives the calling thread a table of descriptors of its own, which holds only this one.

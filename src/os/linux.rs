@@ -138,10 +138,10 @@ pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Err
     // The kernel calls a page absent while it migrates, to compact memory for one. A page in the
     // swap cache looks the same and stays so, hence the bound.
     let mut naps_left = 50;
-    query_pages(pages, nodes)?;
+    page_nodes_of(0, pages, nodes)?;
     for (page, node) in pages.iter().zip(nodes) {
         while *node == -libc::ENOENT && naps_left > 0 && is_resident(*page) {
-            query_pages(&[*page], std::slice::from_mut(node))?;
+            page_nodes_of(0, &[*page], std::slice::from_mut(node))?;
             if *node == -libc::ENOENT {
                 naps_left -= 1;
                 process::nap(Duration::from_micros(200));
@@ -156,10 +156,10 @@ fn is_resident(page: usize) -> bool {
     sys::resident_pages(page, &mut status).is_ok() && status[0] & 1 == 1
 }
 
-fn query_pages(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
+/// Asks once where each of `pages` is in another process, or with 0 in this one.
+pub(crate) fn page_nodes_of(pid: u32, pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
     let count = pages.len().min(nodes.len());
-    let (this_process, no_targets, pages, nodes) = (0, 0, pages.as_ptr(), nodes.as_mut_ptr());
+    let (no_targets, pages, nodes) = (0, pages.as_ptr(), nodes.as_mut_ptr());
     // SAFETY: both arrays have `count` entries, and without targets nothing is moved.
-    unsafe { syscall!(libc::SYS_move_pages, this_process, count, pages, no_targets, nodes) }
-        .map(drop)
+    unsafe { syscall!(libc::SYS_move_pages, pid, count, pages, no_targets, nodes) }.map(drop)
 }

@@ -16,6 +16,7 @@ pub(crate) mod huge;
 mod kernel;
 #[allow(unsafe_code)]
 mod linux;
+pub(crate) mod loader;
 #[allow(unsafe_code)]
 pub(crate) mod lock;
 mod mask;
@@ -24,6 +25,8 @@ mod memory;
 #[allow(unsafe_code)]
 pub(crate) mod metadata;
 pub(crate) mod nodes;
+#[allow(unsafe_code)]
+pub(crate) mod peek;
 pub(crate) mod process;
 pub(crate) mod shared_memory;
 pub(crate) mod slab;
@@ -33,10 +36,10 @@ pub(crate) mod text;
 pub(crate) mod thread;
 
 pub(crate) use cpu::prefetch;
-pub(crate) use descriptor::Descriptor;
+pub(crate) use descriptor::{Descriptor, post_in_maps, require_directory};
 pub(crate) use errors::{refusal_from, system_failure};
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
-pub(crate) use linux::{Linux, page_nodes};
+pub(crate) use linux::{Linux, page_nodes, page_nodes_of};
 pub(crate) use lock::{Bell, LeafLock, Lock, Mutex, Once, Rank, Word, is_forking};
 #[cfg(feature = "hwloc")]
 pub(crate) use mask::MAX_CPUS;

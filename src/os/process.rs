@@ -28,6 +28,12 @@ pub(crate) fn nanos() -> u64 {
     seconds * 1_000_000_000 + nanos
 }
 
+/// Nanoseconds since 1970, right to a scheduler tick.
+pub(crate) fn calendar_nanos() -> u64 {
+    let (seconds, nanos) = c_runtime::read_clock(libc::CLOCK_REALTIME_COARSE);
+    seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
+}
+
 /// The process's id. Where the kernel may not be asked, a number that is no process's id, and
 /// that changes in a forked child before the heap's handler runs there.
 pub(crate) fn id() -> u32 {
@@ -61,17 +67,23 @@ pub(crate) fn has_barrier() -> bool {
     HAS_BARRIER.load(Relaxed)
 }
 
-/// Writes one line to stderr without allocating or locking. A closed pipe or a full file raises no
-/// signal, provided that signals may be blocked.
+/// Writes one line to stderr without allocating or locking.
 pub(crate) fn warn(message: fmt::Arguments<'_>) {
-    const SIGPIPE: u64 = 1 << (libc::SIGPIPE - 1);
-    const SIGXFSZ: u64 = 1 << (libc::SIGXFSZ - 1);
     let mut line = StackText::new();
     // An overlong message is cut short.
     let _ = write!(line, "numapool: {message}");
     let _ = line.push(b"\n");
+    let _ = without_signals(|| sys::write(libc::STDERR_FILENO, line.as_bytes()));
+}
+
+/// Runs `write` so that a closed pipe or a full file raises no signal, provided that signals may be
+/// blocked.
+pub(crate) fn without_signals<T>(write: impl FnOnce() -> Result<T, Errno>) -> Result<T, Errno> {
+    const SIGPIPE: u64 = 1 << (libc::SIGPIPE - 1);
+    const SIGXFSZ: u64 = 1 << (libc::SIGXFSZ - 1);
     let blocked_before = sys::mask_signals(libc::SIG_BLOCK, SIGPIPE | SIGXFSZ);
-    let raised = match sys::write(libc::STDERR_FILENO, line.as_bytes()) {
+    let outcome = write();
+    let raised = match outcome {
         Err(Errno::EPIPE) => SIGPIPE,
         Err(Errno::EFBIG) => SIGXFSZ,
         _ => 0,
@@ -83,6 +95,7 @@ pub(crate) fn warn(message: fmt::Arguments<'_>) {
         }
         let _ = sys::mask_signals(libc::SIG_SETMASK, blocked_before);
     }
+    outcome
 }
 
 /// Ends the process, for misuse after which the heap cannot be trusted.

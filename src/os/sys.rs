@@ -325,6 +325,13 @@ pub(crate) fn map_words<const N: usize>() -> Result<&'static [AtomicU64; N], Err
     Ok(unsafe { &*words.as_ptr().cast() })
 }
 
+/// Keeps a first touch of `words` from costing a whole huge page.
+pub(crate) fn keep_to_small_pages(words: &[AtomicU64]) {
+    let (start, bytes) = (words.as_ptr(), size_of_val(words));
+    // SAFETY: no contents change.
+    let _ = unsafe { syscall!(libc::SYS_madvise, start, bytes, libc::MADV_NOHUGEPAGE) };
+}
+
 // System V segments, for `shared_memory`.
 
 /// How many segments the system allows, and how many pages in all.
@@ -480,9 +487,15 @@ pub(super) fn write(file: c_int, bytes: &[u8]) -> Result<usize, Errno> {
     unsafe { syscall!(libc::SYS_write, file, bytes.as_ptr(), bytes.len()) }
 }
 
-pub(super) fn write_at(file: c_int, bytes: &[u8], offset: u64) -> Result<usize, Errno> {
-    // SAFETY: the kernel reads the slice.
-    unsafe { syscall!(libc::SYS_pwrite64, file, bytes.as_ptr(), bytes.len(), offset) }
+pub(super) fn write_at(file: c_int, bytes: *const [u8], offset: u64) -> Result<usize, Errno> {
+    // SAFETY: the kernel only reads, and checks the range.
+    unsafe { syscall!(libc::SYS_pwrite64, file, bytes.cast::<u8>(), bytes.len(), offset) }
+}
+
+pub(crate) fn current_directory(buffer: &mut [u8]) -> Result<&[u8], Errno> {
+    // SAFETY: the kernel writes no more than the buffer holds.
+    let with_nul = unsafe { syscall!(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) }?;
+    Ok(&buffer[..with_nul.saturating_sub(1)])
 }
 
 pub(crate) fn read_link<'a>(link: &CStr, buffer: &'a mut [u8]) -> Result<&'a [u8], Errno> {

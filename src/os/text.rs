@@ -40,6 +40,20 @@ impl<const CAPACITY: usize> StackBytes<CAPACITY> {
         Ok(())
     }
 
+    /// Replaces the contents with what `read` puts at the start of the room it is given.
+    pub(crate) fn fill(
+        &mut self,
+        read: impl FnOnce(&mut [u8]) -> Result<&[u8], Errno>,
+    ) -> Result<(), Errno> {
+        let len = read(&mut self.bytes).map(<[u8]>::len);
+        // What fills the room may have been cut short.
+        let len =
+            len.and_then(|len| if len < CAPACITY { Ok(len) } else { Err(Errno::ENAMETOOLONG) });
+        self.len = len.unwrap_or(0);
+        self.bytes[self.len] = 0;
+        len.map(drop)
+    }
+
     pub(crate) fn truncate(&mut self, len: usize) {
         self.len = self.len.min(len);
         self.bytes[self.len] = 0;

@@ -43,9 +43,17 @@ impl LogFile {
         Self::open(&c_path(path)?, true)
     }
 
-    /// Child processes inherit the variable, so no log is ever replaced: the process's id is added
-    /// to a name that is taken.
+    /// For `NUMAPOOL_LOG`.
     pub(super) fn beside_others(path: &[u8]) -> Result<Self, Errno> {
+        Self::under_free_name(path, |path| {
+            let path = path.escape_ascii();
+            process::warn(format_args!("NUMAPOOL_LOG's file exists; logging to {path}"));
+        })
+    }
+
+    /// Child processes inherit the variables, so no file is ever replaced: the process's id is added
+    /// to a name that is taken. `moved` learns the new name, unless the old one is still in use.
+    pub(super) fn under_free_name(path: &[u8], moved: fn(&[u8])) -> Result<Self, Errno> {
         let mut path = c_path(path)?;
         let obstacle = match Self::open(&path, false) {
             Err(errno @ (Errno::EBUSY | Errno::EEXIST))
@@ -61,8 +69,7 @@ impl LogFile {
             match Self::open(&path, false) {
                 Err(Errno::EBUSY | Errno::EEXIST) => path.truncate(stem),
                 Ok(file) if obstacle == Errno::EEXIST => {
-                    let path = path.as_bytes().escape_ascii();
-                    process::warn(format_args!("NUMAPOOL_LOG's file exists; logging to {path}"));
+                    moved(path.as_bytes());
                     return Ok(file);
                 }
                 outcome => return outcome,

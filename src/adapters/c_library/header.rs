@@ -1,12 +1,13 @@
 //! The calls of `include/numapool.h`, where they are documented.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use super::malloc::{fail, keeping_errno, obtain, release};
 use super::summary::describe;
 use crate::os::{self, Errno};
 use crate::pool::{self, MIN_ALIGN, Request};
 use crate::registry::global;
+use crate::trace::samples::{self, DEFAULT_INTERVAL, Dump};
 use crate::types::{Amount, ErrorKind, NodeId};
 use crate::workers::{self, PinGuard};
 
@@ -157,4 +158,35 @@ unsafe extern "C" fn numapool_last_refusal(out: *mut u8, size: usize) -> c_int {
     };
     // SAFETY: the header asks the same of the caller.
     unsafe { write_struct(out, size, refusal) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn numapool_profile_start(interval: usize) -> c_int {
+    status(|| samples::turn_on(if interval == 0 { DEFAULT_INTERVAL } else { interval }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn numapool_profile_stop() {
+    keeping_errno(samples::stop);
+}
+
+/// # Safety
+///
+/// `path` must be null or a C string.
+unsafe fn ask_for(dump: &Dump, path: *const c_char) -> c_int {
+    // SAFETY: the caller's promise.
+    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }.to_bytes());
+    status(|| samples::ask_for(dump, path))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn numapool_profile_on_refusal(path: *const c_char) -> c_int {
+    // SAFETY: the header asks the same of the caller.
+    unsafe { ask_for(&samples::ON_REFUSAL, path) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn numapool_profile_at_exit(path: *const c_char) -> c_int {
+    // SAFETY: the header asks the same of the caller.
+    unsafe { ask_for(&samples::AT_EXIT, path) }
 }

@@ -1,15 +1,52 @@
 //! Heap samples: each sampled block's stack, kept where another process can read it.
-#![allow(dead_code, unused_imports, unused_variables)]
+//!
+//! The pools pick the blocks, and call [`record`] and [`forget`] from inside `malloc` and `free`.
+//! `docs/sampling.md` has the method and its limits.
 
+#[cfg(any(test, feature = "pprof"))]
+mod decode;
+mod dump;
+mod key;
+#[allow(unsafe_code)]
+mod layout;
+#[allow(unsafe_code)]
+mod objects;
+#[cfg(any(test, feature = "pprof"))]
 mod raw;
+#[cfg(any(test, feature = "pprof"))]
+mod read;
+mod rule;
+mod section;
+mod store;
+mod switches;
+mod tables;
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests;
+mod unwind;
 
-use std::path::Path;
-
+use bytemuck::Zeroable;
+#[cfg(numapool_preload)]
+pub(crate) use dump::{AT_EXIT, Dump, ON_REFUSAL};
+#[cfg(any(test, feature = "pprof"))]
 pub(crate) use raw::{Block, Estimate, Frame, Losses, Object, Occasion, RawProfile, Site};
+pub(crate) use switches::explained::{dump_on_refusal, start};
+#[cfg(numapool_preload)]
+pub(crate) use switches::{ask_for, turn_on};
+pub(crate) use switches::{start_from_environment, stop};
 
-use crate::types::{Error, ErrorKind, NodeId};
+use self::key::{Key, Tags};
+use self::layout::Store;
+pub(crate) use crate::config::DEFAULT_SAMPLE_INTERVAL as DEFAULT_INTERVAL;
+use crate::os::{MAX_NODES, StaticRef};
+use crate::types::NodeId;
 
-pub(crate) const DEFAULT_INTERVAL: usize = 512 << 10;
+/// Empty until sampling is first turned on.
+static STORE: StaticRef<Store> = StaticRef::empty();
+
+/// With the image's address in hexadecimal, the name of an empty memory file that the process keeps
+/// mapped. It leads a reader to the store in a program that has no symbols.
+const SIGNPOST: &str = "numapool-samples-";
 
 /// A block that the countdown has picked.
 #[derive(Clone, Copy)]
@@ -24,58 +61,46 @@ pub(crate) struct Sampled<'a> {
     pub(crate) interval: usize,
 }
 
-fn not_built() -> Error {
-    Error::new(ErrorKind::Unsupported, "the store of samples is not built yet")
+impl Sampled<'_> {
+    /// Fills in all of `key` but its frames.
+    fn describe(&self, key: &mut Key, depth: usize, is_whole: bool) {
+        let number = |node: NodeId| (node.get() as usize % MAX_NODES) as u16;
+        let account_bytes = self.account.len().min(key.account.len());
+        key.account[..account_bytes].copy_from_slice(&self.account[..account_bytes]);
+        key.tags = Tags {
+            node: self.node.map_or(0, |node| number(node) + 1),
+            asker: number(self.asker),
+            depth: depth as u8,
+            is_cut_short: (!is_whole).into(),
+            is_node_named: self.is_node_named.into(),
+            account_bytes: account_bytes as u8,
+        };
+    }
 }
 
-/// Returns whether the sample was kept.
+impl Store {
+    fn record(&self, sample: &Sampled<'_>) -> bool {
+        let mut key = Key::zeroed();
+        let (depth, is_whole) = self.walk(&mut key.frames);
+        sample.describe(&mut key, depth, is_whole);
+        self.add(&key, sample.address as u64, sample.size as u64, sample.interval as u64)
+    }
+}
+
+/// Returns whether the sample was kept. No lock of a pool may be held.
+#[inline(never)]
 pub(crate) fn record(sample: Sampled<'_>) -> bool {
-    false
+    STORE.get().is_some_and(|store| store.record(&sample))
 }
 
-/// Returns whether the block was a sample.
+/// Returns whether the block was a sample. It must come before the block can be handed out again.
+#[inline(never)]
 pub(crate) fn forget(address: usize) -> bool {
-    false
+    STORE.get().is_some_and(|store| store.remove(address as u64))
 }
 
 /// A request has finally been refused.
-pub(crate) fn note_refusal() {}
-
-/// Turns sampling on, or changes its interval, which must be from 1 byte to 1 TiB.
-pub(crate) fn start(interval: usize) -> Result<(), Error> {
-    Err(not_built())
-}
-
-/// Takes no more samples. Those already taken stay until their blocks are freed.
-pub(crate) fn stop() {}
-
-/// Sets where the first refusal leaves a dump. `%p` stands for the process id.
-pub(crate) fn dump_on_refusal(path: Option<&Path>) -> Result<(), Error> {
-    Err(not_built())
-}
-
-/// Sets where `exit` leaves a dump. `%p` stands for the process id.
-pub(crate) fn dump_at_exit(path: Option<&Path>) -> Result<(), Error> {
-    Err(not_built())
-}
-
-impl RawProfile {
-    /// `None` if sampling has never been on.
-    pub(crate) fn of_this_process() -> Option<Self> {
-        None
-    }
-
-    /// `None` if sampling has never been on there.
-    pub(crate) fn of_process(pid: u32) -> Result<Option<Self>, Error> {
-        Err(not_built())
-    }
-
-    /// Whether a file that starts with these bytes, 16 or more, is a dump.
-    pub(crate) fn is_dump(start: &[u8]) -> bool {
-        false
-    }
-
-    pub(crate) fn from_dump(dump: impl std::io::Read) -> Result<Self, Error> {
-        Err(not_built())
-    }
+#[cold]
+pub(crate) fn note_refusal() {
+    STORE.get().inspect(|store| dump::ON_REFUSAL.write_once(store));
 }
