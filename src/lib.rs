@@ -57,7 +57,7 @@ pub use buffers::{
     Placement, Replicated, staging,
 };
 pub use config::{PoolConfig, WhenFull};
-pub use observe::{NodeUsage, Observer, PoolStats, ProcessLimit, Room, Snapshot};
+pub use observe::{AccountUsage, NodeUsage, Observer, PoolStats, ProcessLimit, Room, Snapshot};
 pub use registry::{NodePool, Pool, PoolBuilder, ProcessState, SubAllocatorBuilder};
 pub use stats::Stats;
 pub use sub_allocator::{OwnedRegion, SubAllocator};

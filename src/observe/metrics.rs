@@ -3,7 +3,7 @@
 use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
 
 use super::Snapshot;
-use super::series::Family;
+use super::series::{Family, Gone};
 use crate::os::Mutex;
 use crate::registry::{ProcessState, Registry};
 
@@ -39,7 +39,7 @@ impl Snapshot {
     ///
     /// Everything is described and set afresh, so a recorder that is installed late misses nothing.
     pub fn publish_metrics(&self) {
-        for family in self.families() {
+        for family in self.families(Gone::Zero) {
             let Family { name, help, .. } = family;
             let unit = match name {
                 _ if name.contains("_bytes") => Unit::Bytes,

@@ -1,5 +1,6 @@
 //! Figures for operators.
 
+mod accounts;
 mod census;
 mod counts;
 mod limits;
@@ -15,6 +16,7 @@ mod series;
 mod smaps;
 mod snapshot;
 
+pub use accounts::AccountUsage;
 pub use limits::ProcessLimit;
 pub use node_usage::NodeUsage;
 pub use observer::Observer;

@@ -8,9 +8,10 @@ use nix::time::ClockId;
 use super::census::{Census, Held};
 use super::counts::Counts;
 use super::node_usage::NodeUsage;
+use super::outside::{self, Shared};
+use super::procfs;
 use super::room::KernelRooms;
 use super::snapshot::Snapshot;
-use super::{outside, procfs};
 use crate::types::{Error, ErrorKind, NodeId};
 
 /// The pages are not counted again until this many times as long as the last count took.
@@ -73,36 +74,37 @@ impl Observer {
         let processes = Vec::from_iter(pids.iter().filter_map(with_birth).collect::<BTreeSet<_>>());
         self.count_pages(&processes);
         let (mut rooms, mut errors) = (KernelRooms::new(), BTreeMap::new());
-        let (mut parts, mut all_rows, mut counts) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut parts, mut all, mut counts) = (Vec::new(), Shared::default(), BTreeMap::new());
         for &process @ (pid, birth) in &processes {
-            let rows = match outside::read(pid) {
-                Ok(rows) => rows,
+            let shared = match outside::read(pid) {
+                Ok(shared) => shared,
                 Err(error) => {
                     let lacks_pools = error.kind() == ErrorKind::InvalidInput;
                     errors.insert(pid, error);
                     if !lacks_pools || procfs::birth(pid) != Some(birth) {
                         continue;
                     }
-                    Vec::new()
+                    Shared::default()
                 }
             };
-            let mut part = Snapshot::of_copied_rows(&rows);
+            let mut part = Snapshot::of_copy(&shared);
             part.nodes = self.nodes_of(process, &part, processes.len() > 1, &mut rooms);
             parts.push((pid, part));
-            counts.insert(process, Counts::take_from(&rows));
-            all_rows.extend(rows);
+            counts.insert(process, Counts::take_from(&shared.rows));
+            all.rows.extend(shared.rows);
+            all.accounts.add_all(&shared.accounts);
         }
         if let Some(&first) = pids.first().filter(|_| errors.len() == processes.len()) {
             // One that has ended was not read above, and a reading now says so.
             errors.remove(&first).map_or_else(|| outside::read(first).map(drop), Err)?;
         }
         self.sum_counts(counts, &processes);
-        all_rows.extend(self.summed_counts.rows());
+        all.rows.extend(self.summed_counts.rows());
         let mut nodes = BTreeMap::new();
         for usage in parts.iter().flat_map(|(_, part)| part.nodes()) {
             nodes.entry(usage.node).or_insert_with(|| NodeUsage::empty(usage.node)).add(usage);
         }
-        let mut sum = Snapshot::of_copied_rows(&all_rows);
+        let mut sum = Snapshot::of_copy(&all);
         (sum.nodes, sum.processes) = (nodes.into_values().collect(), parts);
         Ok(sum)
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::accounts::{AccountUsage, Accounts};
 use super::node_usage::Resident;
 use super::{NodeUsage, PoolStats, Room, Snapshot};
 use crate::stats::Stats;
@@ -99,6 +100,32 @@ fn of_nodes(nodes: &[NodeUsage]) -> [Family; 4] {
     ]
 }
 
+/// What becomes of the series of an account that has gone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gone {
+    LeftOut,
+    /// For a recorder, which would otherwise repeat the last value for ever.
+    #[cfg(feature = "metrics")]
+    Zero,
+}
+
+/// Nothing for a process that has never had an account.
+fn of_accounts(accounts: &Accounts, gone: Gone) -> Option<[Family; 4]> {
+    let named = Some(accounts.labelled()).filter(|named| !named.is_empty())?;
+    let by_name = |value: fn(&AccountUsage) -> usize| {
+        let shown = named.iter().filter(move |(_, it)| it.is_some() || gone != Gone::LeftOut);
+        shown.map(move |(name, it)| (vec![("account", name.clone())], it.as_ref().map_or(0, value)))
+    };
+    let [live, peak] = [AccountUsage::live_bytes, AccountUsage::peak_bytes].map(by_name);
+    let largest = [(Vec::new(), accounts.largest.first().map_or(0, AccountUsage::live_bytes))];
+    Some([
+        Family::gauge("numapool_account_live_bytes", "Bytes charged to an account", live),
+        Family::gauge("numapool_account_peak_bytes", "High watermark of an account", peak),
+        Family::gauge("numapool_largest_account_bytes", "Most live bytes of any account", largest),
+        Family::gauge("numapool_accounts", "Accounts that exist", [(Vec::new(), accounts.count)]),
+    ])
+}
+
 /// A label's value, which may be a user's text.
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))
@@ -106,17 +133,18 @@ fn quoted(text: &str) -> String {
 
 impl Snapshot {
     /// Those that have a series.
-    pub(super) fn families(&self) -> impl Iterator<Item = Family> {
+    pub(super) fn families(&self, gone: Gone) -> impl Iterator<Item = Family> {
         let count = Some(self.processes.len()).filter(|&it| it > 0).map(|it| (Vec::new(), it));
         let processes = Family::gauge("numapool_processes", "Processes in the figures", count);
         let all = of_pools(self.pools()).chain(of_nodes(self.nodes())).chain([processes]);
-        all.filter(|family| !family.series.is_empty())
+        let accounts = self.accounts.as_ref().and_then(|accounts| of_accounts(accounts, gone));
+        all.chain(accounts.into_iter().flatten()).filter(|family| !family.series.is_empty())
     }
 
     /// The figures in Prometheus's text format. A pool's are labelled with `node` and `pool`.
     pub fn to_prometheus(&self) -> String {
         let mut text = String::new();
-        for family in self.families() {
+        for family in self.families(Gone::LeftOut) {
             let Family { name, help, .. } = family;
             let kind = if family.is_counter() { "counter" } else { "gauge" };
             let _ = writeln!(text, "# HELP {name} {help}\n# TYPE {name} {kind}");

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::accounts::{AccountUsage, Accounts};
 use super::node_usage::NodeUsage;
-use super::outside;
+use super::outside::{self, Shared};
 use super::room::Room;
+use crate::budget::accounts;
 use crate::pool::all_pools;
 use crate::stack::tracking;
 use crate::stats::{Counters, Meter, PoolKind, Stats};
@@ -42,6 +44,8 @@ pub struct Snapshot {
     pools: Vec<PoolStats>,
     /// Under the tightest limit of a pool on each node.
     pub(super) pool_rooms: BTreeMap<NodeId, Room>,
+    /// `None` if they were not looked at.
+    pub(super) accounts: Option<Accounts>,
     pub(super) nodes: Vec<NodeUsage>,
     pub(super) processes: Vec<(u32, Snapshot)>,
 }
@@ -50,7 +54,10 @@ impl Snapshot {
     /// This process's figures.
     pub fn current() -> Self {
         let budgets = all_pools().flat_map(|pool| [pool.budget(), pool.budget().root()]);
-        Self::of_meters(budgets.map(|budget| budget.meter()))
+        let pools = Self::of_meters(budgets.map(|budget| budget.meter()));
+        let mut accounts = Accounts::default();
+        accounts::for_each_listed(|account| accounts.add(account));
+        Self { accounts: Some(accounts), ..pools }
     }
 
     /// Each counts once, however often it comes.
@@ -67,12 +74,13 @@ impl Snapshot {
     /// [`Stats::total_bytes`], lack at most the process's last 250 ms of activity and 256 KiB for
     /// each thread. The rest is exact.
     pub fn of_process(pid: u32) -> Result<Self, Error> {
-        Ok(Self::of_copied_rows(&outside::read(pid)?))
+        Ok(Self::of_copy(&outside::read(pid)?))
     }
 
-    pub(super) fn of_copied_rows(rows: &[Counters]) -> Self {
+    pub(super) fn of_copy(Shared { rows, accounts }: &Shared) -> Self {
         let with_stats = |row| Some((row, Stats::from_outside(row, Counters::identity(row)?.1)));
-        Self::from_rows(rows.iter().filter_map(with_stats))
+        let pools = Self::from_rows(rows.iter().filter_map(with_stats));
+        Self { accounts: Some(accounts.clone()), ..pools }
     }
 
     fn from_rows<'a>(rows: impl Iterator<Item = (&'a Counters, Stats)>) -> Self {
@@ -90,7 +98,7 @@ impl Snapshot {
             sums.entry(key).and_modify(|sum| *sum = sum.plus(stats)).or_insert(stats);
         }
         let pools = sums.into_iter().map(|((.., kind), stats)| PoolStats { kind, stats }).collect();
-        Self { pools, pool_rooms, nodes: Vec::new(), processes: Vec::new() }
+        Self { pools, pool_rooms, accounts: None, nodes: Vec::new(), processes: Vec::new() }
     }
 
     /// One node's figures over the global heap and every `ProcessState`, or `None` if none has used
@@ -107,6 +115,16 @@ impl Snapshot {
     /// In order of node, with unplaced memory last.
     pub fn pools(&self) -> &[PoolStats] {
         &self.pools
+    }
+
+    /// The 100 accounts with the most live bytes, largest first.
+    pub fn accounts(&self) -> &[AccountUsage] {
+        self.accounts.as_ref().map_or(&[], |accounts| &accounts.largest)
+    }
+
+    /// How many accounts there are, listed or not.
+    pub fn account_count(&self) -> usize {
+        self.accounts.as_ref().map_or(0, |accounts| accounts.count)
     }
 
     /// The kernel's figures for each node that has a pool or a page, in order of node. Empty unless

@@ -96,11 +96,6 @@ pub(crate) fn used_bytes_of(first_row: &[u8; ROW], bytes: usize) -> usize {
     used.min(bytes as u64) as usize
 }
 
-/// As [`used_bytes_of`] the pools' segment.
-pub(crate) fn used_bytes(first_row: &[u8; ROW]) -> usize {
-    used_bytes_of(first_row, BYTES)
-}
-
 /// The counters in a row that was read from another process's segment.
 pub(crate) fn counters_in(row: &[u8; ROW]) -> Counters {
     // SAFETY: `Counters` is only integers, so any bytes of its size are a valid one.

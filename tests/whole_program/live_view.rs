@@ -1,5 +1,6 @@
 //! `stat`, `top` and `where` on a preloaded program, and a real Prometheus scraping it.
 
+mod accounts;
 mod kernel_figures;
 mod service;
 

@@ -7,12 +7,14 @@ mod text;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 
-use numapool::{NodeUsage, Observer, PoolStats, Snapshot};
+use numapool::{AccountUsage, NodeUsage, Observer, PoolStats, Snapshot};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::present;
 use crate::process::{self, Subject, Usage};
+
+const SHOWN_ACCOUNTS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +51,24 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         "pids": pids_json(&snapshot),
         "nodes": nodes_json(&snapshot),
         "pools": snapshot.pools().iter().map(pool_json).collect::<Value>(),
+        "accounts": accounts_json(&snapshot),
     }))
+}
+
+pub fn accounts_json(snapshot: &Snapshot) -> Value {
+    let account = |it: &AccountUsage| json!({ "name": it.name(), "live_bytes": it.live_bytes(), "peak_bytes": it.peak_bytes() });
+    snapshot.accounts().iter().map(account).collect()
+}
+
+/// Those that people are shown, and the heading for their names.
+pub fn largest_accounts(snapshot: &Snapshot) -> (&[AccountUsage], String) {
+    match snapshot.account_count() {
+        ..=SHOWN_ACCOUNTS => (snapshot.accounts(), "Account".to_owned()),
+        count => (
+            &snapshot.accounts()[..SHOWN_ACCOUNTS],
+            format!("Account ({SHOWN_ACCOUNTS} largest of {count})"),
+        ),
+    }
 }
 
 pub fn pids_json(snapshot: &Snapshot) -> Value {

@@ -55,10 +55,20 @@ fn kernel(snapshot: &Snapshot) -> [Table; 2] {
     [pages, rooms]
 }
 
+fn accounts(snapshot: &Snapshot) -> Table {
+    let (accounts, heading) = super::largest_accounts(snapshot);
+    let mut table =
+        Table::new([("Live", Align::Right), ("Peak", Align::Right), (&heading, Align::Left)]);
+    for it in accounts {
+        table.row([size(it.live_bytes()), size(it.peak_bytes()), Cell::new(it.name())]);
+    }
+    table
+}
+
 /// `more` are notes about the choice of processes.
 pub(super) fn all(title: &str, snapshot: &Snapshot, more: Option<String>) -> String {
     let ([sizes, counts], [pages, rooms]) = (pools(snapshot), kernel(snapshot));
-    let tables = [sizes, pages, rooms, counts].map(|table| table.to_string());
+    let tables = [sizes, pages, rooms, counts, accounts(snapshot)].map(|table| table.to_string());
     let tables = tables.into_iter().filter(|table| !table.trim().is_empty());
     let refusals = snapshot.pools().iter().filter_map(|pool| {
         Some(format!("Last refusal by {}: {}", pool.name(), pool.stats().last_refusal()?))

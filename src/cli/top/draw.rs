@@ -1,6 +1,6 @@
 //! Lays out one frame.
 
-use numapool::NodeUsage;
+use numapool::{AccountUsage, NodeUsage};
 
 use super::bar::Bar;
 use super::sample::{Listed, Row, View};
@@ -63,6 +63,11 @@ fn kernel_line(it: &NodeUsage) -> String {
     format!("{node:>4}{resident:>9}{heap:>7}{unplaced:>9}{outside:>8}{remote:>7}{room}")
 }
 
+fn account_line(account: &AccountUsage) -> String {
+    let [live, peak] = [account.live_bytes(), account.peak_bytes()].map(size);
+    format!("{live:>6}{peak:>7}  {}", escape(account.name()))
+}
+
 fn process_line(Listed { pid, name, usage, resident }: &Listed) -> String {
     let [resident, live, peak, held] = [*resident, usage.live, usage.peak, usage.held].map(size);
     format!("{pid:>8}{resident:>9}{live:>7}{peak:>7}{held:>7}  {}", escape(name))
@@ -91,6 +96,11 @@ fn body(view: &View, bar_width: usize) -> Vec<String> {
     for note in &view.notes {
         section(None, paragraph(note).lines().map(str::to_owned).collect());
     }
+    let (accounts, heading) = &view.accounts;
+    section(
+        Some(&format!("  Live   Peak  {heading}")),
+        accounts.iter().map(account_line).collect(),
+    );
     let processes = view.processes.iter().map(process_line);
     section(Some("     PID Resident   Live   Peak   Held  Process"), processes.collect());
     section(Some("Nodes not in use"), node_lines(idle));

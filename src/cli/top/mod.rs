@@ -49,6 +49,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         return present::print_json(json!({
             "pids": stat::pids_json(&first.snapshot),
             "nodes": stat::nodes_json(&first.snapshot),
+            "accounts": stat::accounts_json(&first.snapshot),
         }));
     }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::time::Instant;
 
-use numapool::{NodeId, NodeUsage, Observer, Snapshot, Topology};
+use numapool::{AccountUsage, NodeId, NodeUsage, Observer, Snapshot, Topology};
 
 use crate::failure::Failure;
 use crate::process::{self, Subject, Usage};
-use crate::stat::notes;
+use crate::stat::{self, notes};
 
 pub(super) struct Sample {
     taken: Instant,
@@ -53,6 +53,8 @@ pub(super) struct View {
     pub(super) rows: Vec<Row>,
     /// Largest first, and empty when one process was asked for.
     pub(super) processes: Vec<Listed>,
+    /// The largest, and their heading.
+    pub(super) accounts: (Vec<AccountUsage>, String),
     pub(super) notes: Vec<String>,
 }
 
@@ -103,6 +105,8 @@ impl View {
         processes.sort_by_key(|process| Reverse(process.resident));
         let outside = notes::outside_heap(&new.snapshot).map(|(_, warning)| warning);
         let notes = outside.into_iter().chain(notes::shared_pages(&new.snapshot)).collect();
-        Self { title: subject.title(&new.snapshot), rows, processes, notes }
+        let (accounts, heading) = stat::largest_accounts(&new.snapshot);
+        let accounts = (accounts.to_vec(), heading);
+        Self { title: subject.title(&new.snapshot), rows, processes, accounts, notes }
     }
 }
