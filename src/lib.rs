@@ -37,6 +37,8 @@ mod adapters;
 
 mod observe;
 
+pub mod profile;
+
 pub mod traffic;
 
 #[cfg(any(test, fuzzing))]

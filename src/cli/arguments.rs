@@ -2,7 +2,7 @@
 
 use numapool::{ByteSize, NodeSet};
 
-type Refusal = Box<dyn std::error::Error + Send + Sync>;
+pub type Refusal = Box<dyn std::error::Error + Send + Sync>;
 
 pub fn some_nodes(text: &str) -> Result<NodeSet, Refusal> {
     let nodes: NodeSet = text.parse()?;

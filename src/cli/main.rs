@@ -11,6 +11,7 @@ mod present;
 mod process;
 #[path = "../observe/procfs.rs"]
 mod procfs;
+mod profile;
 mod report;
 mod run;
 mod shell_files;
@@ -50,6 +51,8 @@ enum Command {
     Top(top::Args),
     /// Show which nodes any process's pages are on
     Where(whereabouts::Args),
+    /// Show which code holds a process's memory, and on which nodes
+    Profile(profile::Args),
     /// Sum up a memory log: peaks, who held them, leaks and failures
     Report(report::Args),
     /// Print a completion script for a shell
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Stat(args) => stat::run(&args),
         Command::Top(args) => top::run(&args),
         Command::Where(args) => whereabouts::run(&args),
+        Command::Profile(args) => profile::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Completions(args) => shell_files::completions(&args),
         Command::ManPages(args) => shell_files::man_pages(&args),

@@ -7,7 +7,7 @@ mod limits;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod node_usage;
-mod numa_maps;
+pub(crate) mod numa_maps;
 mod observer;
 mod outside;
 pub(crate) mod procfs;

@@ -14,6 +14,7 @@ mod host;
 mod limits;
 mod live_view;
 mod memory_log;
+mod profile;
 mod real_programs;
 mod report_page;
 mod run;

@@ -10,6 +10,7 @@ mod limits;
 mod locality;
 mod old_machines;
 mod own_placement;
+mod profile;
 mod steering;
 mod thread_pools;
 
@@ -33,9 +34,15 @@ fn main() -> ExitCode {
     }
     let mut tests: Vec<_> = plans.into_iter().flat_map(launch::Plan::into_tests).collect();
     tests.extend(
-        [locality::tests(), inherited::tests(), limits::tests(), thread_pools::tests()]
-            .into_iter()
-            .flatten(),
+        [
+            locality::tests(),
+            inherited::tests(),
+            limits::tests(),
+            profile::tests(),
+            thread_pools::tests(),
+        ]
+        .into_iter()
+        .flatten(),
     );
     numa_tests::main(tests)
 }

@@ -1,5 +1,6 @@
 //! `numapool run`: any program, with `libnumapool.so` as its `malloc`.
 
+mod dumps;
 mod library;
 mod program;
 mod summary;
@@ -12,14 +13,16 @@ use std::ffi::{OsStr, OsString};
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{self, Command};
 
 use clap::ValueHint;
 use numapool::{CpuSet, NodeSet, NumaAlloc, Topology, workers};
 
-use crate::arguments;
 use crate::failure::Failure;
 use crate::present::{Style, escape};
+use crate::{arguments, profile};
+use dumps::Dumps;
 use summary::Summary;
 
 #[derive(clap::Args)]
@@ -30,6 +33,7 @@ and 127 that it was not found.
 Settings: NUMAPOOL_POLICY, NUMAPOOL_LIMIT, NUMAPOOL_WHEN_FULL and NUMAPOOL_BACKGROUND (as the flags, which override them), \
 NUMAPOOL_SYSCALLS (minimal, for programs that confine themselves with seccomp), NUMAPOOL_HUGE_PAGES (on or off), \
 NUMAPOOL_RELEASE_IDLE_MS (a number, or never), NUMAPOOL_LOG (a file for the memory log), \
+NUMAPOOL_PROFILE (on, or the bytes between samples, for `numapool profile`), \
 NUMAPOOL_STAT (off hides the figures from stat and top) and NUMAPOOL_LIBRARY (the path of libnumapool.so).")]
 pub struct Args {
     /// Run only on the CPUs of these nodes, such as 0,2-3
@@ -50,6 +54,9 @@ pub struct Args {
     /// Print each node's peak, and any refusal, on stderr when the program has ended
     #[arg(long)]
     summary: bool,
+    /// Take samples, and save a heap profile when the program exits: pprof, or a flame graph (.svg)
+    #[arg(long, value_name = "FILE", value_parser = profile::output_path())]
+    profile: Option<PathBuf>,
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
     #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -117,13 +124,26 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if let Some(obstacle) = program::obstacle_to_preloading(name) {
         warn(format_args!("{name:?} {obstacle}, so it will keep its own allocator"));
     }
-    if !args.summary {
+    if !args.summary && args.profile.is_none() {
         cannot_start(name, &command.exec());
     }
-    let summary = Summary::collect_from(&mut command)?;
-    let child = supervise::start(command).unwrap_or_else(|error| cannot_start(name, &error));
-    let status = child.wait()?;
-    summary.print();
+    let summary = args.summary.then(|| Summary::collect_from(&mut command)).transpose()?;
+    let dumps = args.profile.as_ref().map(|path| Dumps::collect_from(&mut command, path));
+    let dumps = dumps.transpose()?;
+    let status = match supervise::start(command) {
+        Ok(child) => child.wait()?,
+        Err(error) => {
+            drop(dumps);
+            cannot_start(name, &error)
+        }
+    };
+    if let Some(summary) = summary {
+        summary.print();
+    }
+    // The status stays the program's own.
+    if let Some(Err(Failure::Cannot(message))) = dumps.map(|dumps| dumps.save(status)) {
+        warn(message);
+    }
     supervise::end_as(status)
 }
 
