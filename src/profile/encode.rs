@@ -80,6 +80,8 @@ pub(super) fn to_pprof(profile: &Profile) -> Vec<u8> {
     let mut encoder = Encoder::default();
     // The format demands that the first string is empty.
     encoder.text("");
+    // While the indices are one byte each, so that every file starts alike.
+    let sample_types = SAMPLE_TYPES.map(|it| encoder.value_type(it)).into();
     for (index, binary) in profile.binaries.iter().enumerate() {
         let (path, build_id) = (encoder.text(&binary.path), encoder.text(&binary.build_id));
         encoder.message.mappings.push(messages::Mapping {
@@ -106,7 +108,7 @@ pub(super) fn to_pprof(profile: &Profile) -> Vec<u8> {
         });
     }
     let message = messages::Profile {
-        sample_types: SAMPLE_TYPES.map(|it| encoder.value_type(it)).into(),
+        sample_types,
         default_sample_type: encoder.text("inuse_space"),
         samples: profile.samples.iter().map(|sample| encoder.sample(sample)).collect(),
         period_type: Some(encoder.value_type(("space", "bytes"))),

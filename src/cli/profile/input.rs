@@ -4,11 +4,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use numapool::ErrorKind;
+use numapool::profile::{pprof_of_dumps, pprof_of_process};
 use serde::Deserialize;
 
 use super::decode::{self, GZIP_MAGIC, PLAIN_MAGIC};
 use super::model::{Location, Profile, Sample, Tally};
 use crate::failure::Failure;
+use crate::process;
 
 /// Enough to pass a byte order mark and some blank lines.
 const START_BYTES: u64 = 16;
@@ -24,6 +27,23 @@ pub enum Input {
 pub fn from_pprof(pprof: &[u8]) -> Result<Profile, Failure> {
     decode::from_gzip(pprof)
         .map_err(|why| Failure::new(format_args!("cannot read the profile: {why}")))
+}
+
+/// If the process takes no samples but one below it does, as under a shell, the error names that.
+pub fn from_process(pid: u32) -> Result<Profile, Failure> {
+    let pprof = pprof_of_process(pid).map_err(|error| {
+        let below = (error.kind() == ErrorKind::InvalidInput).then(|| process::tree(pid));
+        let mut below = below.into_iter().flatten().filter(|&other| other != pid);
+        match below.find(|&other| pprof_of_process(other).is_ok()) {
+            Some(other) => Failure::new(format_args!(
+                "process {pid} takes no samples, but process {other} ({}), which it started, does; \
+                 give that id",
+                process::name(other)
+            )),
+            None => error.into(),
+        }
+    });
+    from_pprof(&pprof?)
 }
 
 /// Reads the file once from its start, since it may be a pipe.
@@ -44,8 +64,9 @@ pub fn from_file(path: &Path) -> Result<Input, Failure> {
     } else if start.trim_ascii_start().starts_with(b"{") {
         from_json(whole).map(Input::Sites).map_err(cannot)
     } else {
-        let pprof = numapool::profile::pprof_of_dumps([whole]);
-        from_pprof(&pprof.map_err(|error| cannot(&error.to_string()))?).map(Input::Stacks)
+        let pprof = pprof_of_dumps([whole]);
+        let refusal = |error| format!("{} is not a usable profile: {error}", path.display());
+        from_pprof(&pprof.map_err(refusal).map_err(Failure::new)?).map(Input::Stacks)
     }
 }
 

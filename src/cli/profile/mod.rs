@@ -135,9 +135,7 @@ fn open_output(path: &Path, args: &Args) -> Result<Output, Failure> {
 
 fn read(args: &Args) -> Result<Profile, Failure> {
     let profile = match args.pid() {
-        Some(pid) => {
-            input::from_pprof(&numapool::profile::pprof_of_process(process::meant_by(pid)?)?)?
-        }
+        Some(pid) => input::from_process(process::meant_by(pid)?)?,
         None => match input::from_file(&args.source)? {
             Input::Stacks(profile) => profile,
             Input::Sites(_) => return Err(lacks_stacks(&args.source)),
@@ -192,5 +190,11 @@ fn save(mut profile: Profile, view: View, output: &Output) -> Result<(), Failure
 
 /// For `run --profile`.
 pub fn save_pprof(pprof: &[u8], output: &Output) -> Result<(), Failure> {
-    save(input::from_pprof(pprof)?, View::Live, output)
+    let mut profile = input::from_pprof(pprof)?;
+    // A tidy program frees everything before it exits, which would leave nothing to draw.
+    if output.is_flame_graph && profile.samples.iter().all(|sample| sample.live.bytes == 0) {
+        view::show(&mut profile, |sample| sample.peak);
+        return save(profile, View::Peak, output);
+    }
+    save(profile, View::Live, output)
 }

@@ -29,7 +29,7 @@ impl View {
     pub fn title(self) -> &'static str {
         match self {
             Self::Live => "Live memory",
-            Self::Peak => "Memory at each node's peak",
+            Self::Peak => "Peak memory",
             Self::Growth => "Growth",
             Self::Remote => "Remote memory",
         }
