@@ -1,6 +1,7 @@
 //! `numapool stat`: another process's watermarks, and the kernel's figures beside them.
 
 pub mod notes;
+mod pages;
 mod serve;
 mod text;
 
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::present;
 use crate::process::{self, Subject, Usage};
+use pages::Pages;
 
 const SHOWN_ACCOUNTS: usize = 10;
 
@@ -28,6 +30,9 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = serve::address, conflicts_with = "json")]
     #[arg(num_args = 0..=1, default_missing_value = "9184")]
     listen: Option<SocketAddr>,
+    /// Also serve the heap profile, at /debug/pprof/heap, to whoever can reach the port
+    #[arg(long, requires = "listen")]
+    pprof: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -44,7 +49,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         let _ = writeln!(io::stderr(), "{}", present::escape(&note));
     }
     if let Some(address) = args.listen {
-        return serve::run(subject, observer, address);
+        return serve::run(Pages::new(subject, observer, args.pprof), address);
     }
     present::print_json(json!({
         "pid": subject.pid(),

@@ -1,22 +1,20 @@
-//! Answers Prometheus's scrapes with another process's figures.
+//! The server of `stat --listen`, which runs for as long as the process does.
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::header::{ALLOW, CONTENT_TYPE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode, http};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use numapool::Observer;
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Semaphore};
-use tokio::{runtime, task, time};
+use tokio::sync::Semaphore;
+use tokio::{runtime, time};
 
+use super::pages::Pages;
 use crate::failure::Failure;
-use crate::process::{self, Subject};
+use crate::process;
 
 /// Further clients are turned away, so that descriptors are left for reading the process.
 static CLIENTS: Semaphore = Semaphore::const_new(64);
@@ -24,12 +22,6 @@ const LONGEST_REQUEST: usize = 16 * 1024;
 /// So that a client cannot keep its place by sending or reading slowly.
 const PATIENCE_FOR_REQUEST: Duration = Duration::from_secs(5);
 const PATIENCE_FOR_EXCHANGE: Duration = Duration::from_secs(60);
-
-#[derive(Clone)]
-struct Source {
-    subject: Subject,
-    observer: Arc<Mutex<Observer>>,
-}
 
 pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches("/metrics");
@@ -40,19 +32,15 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     .ok_or("give a port such as 9184, or an address such as 0.0.0.0:9184 or [::1]:9184")
 }
 
-pub(super) fn run(
-    subject: Subject,
-    observer: Observer,
-    address: SocketAddr,
-) -> Result<(), Failure> {
-    let pid = subject.pid().unwrap_or_default();
+pub(super) fn run(pages: Pages, address: SocketAddr) -> Result<(), Failure> {
+    let pid = pages.pid();
     let birth = process::birth(pid);
     runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = TcpListener::bind(address).await.map_err(|error| {
             Failure::new(format!("cannot listen on {address}: {error}; choose another address"))
         })?;
         let _ = writeln!(io::stderr(), "Serving http://{}/metrics", listener.local_addr()?);
-        tokio::spawn(serve(Source { subject, observer: Arc::new(observer.into()) }, listener));
+        tokio::spawn(serve(Arc::new(pages), listener));
         while birth.is_some() && process::birth(pid) == birth {
             time::sleep(Duration::from_millis(200)).await;
         }
@@ -61,7 +49,7 @@ pub(super) fn run(
     })
 }
 
-async fn serve(source: Source, listener: TcpListener) {
+async fn serve(pages: Arc<Pages>, listener: TcpListener) {
     let mut http = http1::Builder::new();
     // `half_close` answers a client that shuts its side once it has asked, as `nc` does.
     http.keep_alive(false).half_close(true).title_case_headers(true).max_buf_size(LONGEST_REQUEST);
@@ -71,33 +59,12 @@ async fn serve(source: Source, listener: TcpListener) {
             time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let source = source.clone();
-        let service = service_fn(move |request| answer(source.clone(), request));
+        let pages = Arc::clone(&pages);
+        let service = service_fn(move |request| Arc::clone(&pages).answer(request));
         let exchange = http.serve_connection(TokioIo::new(stream), service);
         let exchange = time::timeout(PATIENCE_FOR_EXCHANGE, exchange);
         tokio::spawn(async move { drop((exchange.await, place)) });
     }
-}
-
-/// On another thread, since counting a large process's pages takes a while, and one at a time.
-async fn metrics(Source { subject, observer }: Source) -> Result<String, Failure> {
-    let mut observer = observer.lock_owned().await;
-    Ok(task::spawn_blocking(move || subject.read(&mut observer)).await??.to_prometheus())
-}
-
-async fn answer<Body>(source: Source, request: Request<Body>) -> http::Result<Response<String>> {
-    let is_read = [Method::GET, Method::HEAD].contains(request.method());
-    let (status, body) = match request.uri().path() {
-        _ if !is_read => (StatusCode::METHOD_NOT_ALLOWED, "Use GET\n".to_owned()),
-        "/metrics" | "/" => match metrics(source).await {
-            Ok(text) => (StatusCode::OK, text),
-            Err(Failure::Cannot(why)) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
-            Err(Failure::OutputClosed) => unreachable!("reading prints nothing"),
-        },
-        _ => (StatusCode::NOT_FOUND, "The figures are at /metrics\n".to_owned()),
-    };
-    let response = Response::builder().status(status).header(ALLOW, "GET, HEAD");
-    response.header(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8").body(body)
 }
 
 #[cfg(test)]

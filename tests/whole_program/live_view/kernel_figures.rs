@@ -1,6 +1,8 @@
 //! Resident bytes, room and process trees, and the alert rules over them.
 
 use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::ops::Range;
 use std::process::{Command, Stdio};
 
@@ -153,6 +155,54 @@ fn a_tree_may_start_at_a_wrapper_without_figures() {
     let bare = Running(Command::new("sleep").arg("240").spawn().unwrap());
     let output = bounded(NUMAPOOL).args(["stat", "--tree", &bare.0.id().to_string()]).output();
     assert!(text(&output.unwrap().stderr).contains("shares no figures"));
+}
+
+#[test]
+fn a_heap_profile_is_served_only_when_asked_for_and_only_of_the_tree() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("service.c", "service", &[]);
+    let mut sampled = Service::start(run(&scratch, &[]).arg(program).env("NUMAPOOL_PROFILE", "on"));
+    sampled.order("malloc 32,fork 64");
+    let pid = sampled.pid();
+    let fetch = |arguments: &str, query: &str| {
+        let (_server, address) = listen(arguments);
+        let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), Vec::new());
+        write!(stream, "GET /debug/pprof/heap{query} HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_end(&mut response).unwrap();
+        let body =
+            response.split_off(response.windows(4).position(|it| it == b"\r\n\r\n").unwrap() + 4);
+        (text(&response)[9..12].parse::<u16>().unwrap(), body)
+    };
+    let live_mib = |(status, body): (u16, Vec<u8>)| {
+        assert_eq!(status, 200, "{}", text(&body));
+        let path = scratch.path().join("heap.pb.gz");
+        fs::write(&path, body).unwrap();
+        let profile = succeed(bounded(NUMAPOOL).args(["profile", "--json"]).arg(path));
+        profile.parse::<Value>().unwrap()["sites"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["live_bytes"].as_u64().unwrap())
+            .sum::<u64>()
+            / MIB
+    };
+    let worker = numapool(&format!("stat {pid} --tree --json")).parse::<Value>().unwrap();
+    let worker = worker["pids"].as_array().unwrap().iter().find(|it| **it != pid).unwrap();
+    let (tree, worker) = (format!("{pid} --pprof --tree"), format!("?gc=1&pid={worker}"));
+    assert_eq!(live_mib(fetch(&format!("{pid} --pprof"), "")), 32);
+    assert_eq!(live_mib(fetch(&tree, &worker)), 96);
+
+    let mut unsampled = service(&scratch, &[]);
+    unsampled.order("malloc 1");
+    for (arguments, query, status, words) in [
+        (pid.to_string(), String::new(), 404, "--pprof"),
+        (format!("{pid} --pprof"), worker, 404, "--tree"),
+        (tree, format!("?pid={}", unsampled.pid()), 404, "--tree"),
+        (format!("{} --pprof", unsampled.pid()), String::new(), 503, "NUMAPOOL_PROFILE"),
+    ] {
+        let (found, body) = fetch(&arguments, &query);
+        assert!(found == status && text(&body).contains(words), "{arguments}: {}", text(&body));
+    }
 }
 
 #[test]
