@@ -81,9 +81,9 @@ fn watch(pause: impl Fn(Duration) -> bool) -> Seen {
         let is_settled = |pid: &u32| procfs::forked_from(*pid).is_none() || earlier.contains(pid);
         let pids: Vec<_> = family.iter().copied().filter(is_settled).collect();
         observer.processes(&pids).iter().for_each(|snapshot| seen.add(snapshot));
-        // Often at first, for short programs, and never for more than a tenth of the time.
-        length = (started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        length = length.max(before.elapsed() * 9);
+        // Often at first, for short programs. The observer itself rests between counts of pages.
+        length = (started.elapsed() / 20).max(before.elapsed() * 4);
+        length = length.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
     }
     seen
 }
