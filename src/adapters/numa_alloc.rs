@@ -239,13 +239,25 @@ fn or_null(block: Option<Block>) -> *mut u8 {
 #[cold]
 #[inline(never)]
 fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
-    or_null(pool::allocate_after_miss(size, align).or_else(|| serve(size, align, settings)))
-}
-
-/// Apart, so that its caller saves no registers for it.
-#[inline(never)]
-fn serve(size: usize, align: usize, settings: &Settings) -> Option<Block> {
-    global::allocate(settings, Request::new(size, align))
+    #[inline(never)]
+    fn in_account(size: usize, align: usize, settings: &Settings) -> *mut u8 {
+        let block = pool::allocate_usually_charged(size, align);
+        block.map_or_else(|| in_any_account(size, align, settings), |block| block.as_ptr())
+    }
+    #[inline(never)]
+    fn in_any_account(size: usize, align: usize, settings: &Settings) -> *mut u8 {
+        let block = pool::allocate_default_charged(size, align);
+        block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())
+    }
+    #[inline(never)]
+    fn from_pool(size: usize, align: usize, settings: &Settings) -> *mut u8 {
+        or_null(global::allocate(settings, Request::new(size, align)))
+    }
+    if Thread::current().account().is_some() {
+        return in_account(size, align, settings);
+    }
+    let block = pool::allocate_spilled(size, align);
+    block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())
 }
 
 #[inline(never)]
@@ -261,14 +273,23 @@ fn allocate_for_zeroing(size: usize, align: usize, settings: &Settings) -> Optio
 #[inline(never)]
 unsafe fn free_slowly(address: usize, declined: pool::Declined) {
     #[inline(never)]
-    unsafe fn free_to_pool(address: usize) {
-        // SAFETY: both fast paths have declined the block, so it is still live.
+    unsafe fn watched(address: usize) {
+        // SAFETY: the block is still live, and at most one of the two calls takes it.
+        unsafe { pool::free_watched(address).map_or_else(|| to_pool(address), drop) }
+    }
+    #[inline(never)]
+    unsafe fn to_pool(address: usize) {
+        // SAFETY: the fast paths have declined the block, so it is still live.
         global::free(unsafe { LiveBlock::at(address) });
     }
-    // SAFETY: the block is still live, and at most one of the two calls takes it.
+    // SAFETY: the block is still live, and at most one of the calls takes it.
     unsafe {
-        if !declined.free_cached(address) {
-            free_to_pool(address);
+        if declined.is_plain() {
+            if !declined.free_cached(address) {
+                to_pool(address);
+            }
+        } else if !(declined.is_watched() && declined.free_usually_charged(address)) {
+            watched(address);
         }
     }
 }

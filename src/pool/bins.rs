@@ -165,15 +165,11 @@ impl Bin<'_> {
         }
     }
 
-    /// Leaves the block where it is unless `accept` takes it.
+    /// The block that would be popped.
     #[inline(always)]
-    pub(super) fn pop_if(&mut self, accept: impl FnOnce(usize) -> bool) -> Option<usize> {
-        let block = self.pop()?;
-        if !accept(block) {
-            *self.top = self.top.wrapping_add(1);
-            return None;
-        }
-        Some(block)
+    pub(super) fn peek(&self) -> Option<usize> {
+        // SAFETY: `top` is above `floor`, so the slot below it is ours.
+        (*self.top != *self.floor).then(|| unsafe { self.top.sub(1).read() })
     }
 
     /// Returns `false` if the bin is full.

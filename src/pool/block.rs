@@ -11,9 +11,7 @@ use super::pagemap::{self, Tag, record};
 use super::size_class::{MIN_ALIGN, PAGE};
 use super::span::Span;
 use super::thread_cache::ThreadCache;
-use super::{
-    Class, Key, Pool, Thread, charged, fork, idle_floor, misuse, sparse, thread_slot, zeroing,
-};
+use super::{Class, Key, Pool, Thread, fork, idle_floor, misuse, sparse, thread_slot, zeroing};
 use crate::types::{KIB, MIB, Refusal};
 
 /// From this size on, asking the kernel which pages exist costs little beside clearing them.
@@ -238,13 +236,9 @@ pub(crate) fn allocate_default_cached(size: usize, align: usize) -> Option<Block
 /// `address` must be a live block, which the caller gives up unless the result is `None`.
 #[inline(always)]
 pub(crate) unsafe fn free_cached(key: Key, address: usize) -> Option<usize> {
-    let tag = Tag::of_block(address)?;
+    let class = Tag::of_block(address)?.small_class_in(key)?;
     // SAFETY: the cache is this thread's and not entered, and the tag gives the pool and class.
     unsafe {
-        let Some(class) = tag.small_class_in(key) else {
-            std::hint::cold_path();
-            return tag.is_watched().then(|| charged::free_watched_apart(tag, address))?;
-        };
         let mut cache = Thread::current().slot(key).enter_if(|found| found == key)?;
         cache.put(class, address).then(|| cache.charge(class).size())
     }
@@ -263,10 +257,23 @@ pub(crate) unsafe fn free_default_cached(address: usize) -> Result<(), Declined>
 }
 
 /// What the fast path has learnt of a block that it did not take.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Declined(Tag);
+pub(crate) struct Declined(pub(super) Tag);
 
 impl Declined {
+    /// Whether it is a block of ours on a page that is not watched. `free(NULL)` must go no further, or
+    /// each would write to `NO_CACHE`, which all threads share.
+    #[inline(always)]
+    pub(crate) fn is_plain(self) -> bool {
+        self.0.is_plain()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_watched(self) -> bool {
+        self.0.is_watched()
+    }
+
     /// Tries the thread's cache for the block's own pool, which may be another node's. This is apart
     /// so that the common case runs straight through.
     ///
@@ -275,15 +282,8 @@ impl Declined {
     /// `address` must be the block that was declined, which the caller gives up if the result is `true`.
     #[inline(always)]
     pub(crate) unsafe fn free_cached(self, address: usize) -> bool {
-        let Self(tag) = self;
         // SAFETY: the caller's promise is passed on, and the cache is this thread's.
-        unsafe {
-            match tag.is_plain() {
-                true => put(Thread::current().slot(tag.as_key()), tag, address),
-                // Not `free(NULL)`, which would write to `NO_CACHE`, which all threads share.
-                false => tag.is_watched() && charged::free_watched(tag, address).is_some(),
-            }
-        }
+        unsafe { put(Thread::current().slot(self.0.as_key()), self.0, address) }
     }
 }
 

@@ -2,18 +2,21 @@
 //!
 //! The plain fast paths know nothing of accounts. They decline such calls through checks that they make
 //! anyway, and these come next. Like them, these take no lock and do no atomic read-modify-write.
+//!
+//! The usual case, an id that fits its mark, has versions of its own that need few registers. A way in
+//! runs each step as a function that ends by jumping to the next, so that none has to save any.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::pagemap::{Tag, Watch};
 use super::thread_cache::ThreadCache;
-use super::{Block, Class, Key, Thread, block, marks, misuse, spill, thread_slot};
+use super::{Block, Class, Declined, Key, Thread, block, marks, misuse, thread_slot};
 
 /// # Safety
 ///
 /// `cache` must be one of this thread's, and `accept` must refuse `Key::NONE`.
 #[inline(always)]
-unsafe fn take(
+unsafe fn take<const MAY_BE_WIDE: bool>(
     cache: &'static ThreadCache,
     accept: impl FnOnce(Key) -> bool,
     class: Class,
@@ -21,13 +24,21 @@ unsafe fn take(
     // SAFETY: the caller's promise is passed on, and nothing that runs inside a cache comes here.
     let mut entered = unsafe { cache.enter_if(accept) }?;
     let (allocated, tab, mut bin) = (&cache.stats.allocated, &cache.tab, entered.bins().of(class));
-    let size = bin.charge().size();
-    let (remainder, balance) = (allocated.after_diverted(bin.charge())?, tab.after_charge(size)?);
-    // SAFETY: a cached block is taken from its slab, and is this thread's from here on.
-    let address =
-        bin.pop_if(|block| unsafe { marks::try_set_owner(block, tab.account()) }.is_some())?;
+    let (address, id) = (bin.peek()?, tab.account());
+    // SAFETY: a cached block is taken from its slab, and only this thread can return it from here.
+    let (byte, whole_id) = unsafe {
+        match marks::is_wide(id) {
+            false => (marks::byte_of(address)?, None),
+            true if MAY_BE_WIDE => (marks::byte_of(address)?, Some(marks::id_of(address)?)),
+            true => return None,
+        }
+    };
+    let (remainder, size) = (allocated.after_diverted(bin.charge())?, bin.charge().size());
+    tab.try_charge(size)?;
     allocated.settle(remainder);
-    tab.settle_charge(balance, size);
+    bin.pop();
+    byte.store(marks::mark_of(id), Relaxed);
+    whole_id.inspect(|entry| entry.store(id, Relaxed));
     misuse::small::hand_out(address);
     Some(Block { address, size, nonzero: size })
 }
@@ -38,23 +49,86 @@ pub(crate) fn allocate_charged(key: Key, size: usize, align: usize) -> Option<Bl
     let thread = Thread::current();
     thread.account()?;
     // SAFETY: the cache is this thread's, and no pool has `Key::NONE`.
-    unsafe { take(thread.slot(key), |found| found == key, Class::small(size, align)?) }
+    unsafe { take::<true>(thread.slot(key), |found| found == key, Class::small(size, align)?) }
 }
 
 /// As [`allocate_charged`], for the thread's default pool.
 #[inline(always)]
 pub(crate) fn allocate_default_charged(size: usize, align: usize) -> Option<Block> {
     Thread::current().account()?;
+    let cache = thread_slot::default_cache();
     // SAFETY: the cache is this thread's, and `Key::NONE` does not admit the fast path.
-    unsafe { take(thread_slot::default_cache(), Key::admits_fast_path, Class::small(size, align)?) }
+    unsafe { take::<true>(cache, Key::admits_fast_path, Class::small(size, align)?) }
 }
 
-/// What the global heap tries when the plain fast path has declined.
+/// The usual case of [`allocate_default_charged`], for a thread that is inside an account.
 #[inline(always)]
-pub(crate) fn allocate_after_miss(size: usize, align: usize) -> Option<Block> {
-    match Thread::current().account() {
-        Some(_) => allocate_default_charged(size, align),
-        None => spill::allocate_spilled(size, align),
+pub(crate) fn allocate_usually_charged(size: usize, align: usize) -> Option<Block> {
+    let cache = thread_slot::default_cache();
+    // SAFETY: as above.
+    unsafe { take::<false>(cache, Key::admits_fast_path, Class::small(size, align)?) }
+}
+
+/// # Safety
+///
+/// `address` must be a live block, which the caller gives up unless the result is `None`, and `cache` one
+/// of this thread's. `class` must give a class only for a small block of the pool that the key names.
+#[inline(always)]
+unsafe fn put<const MAY_BE_WIDE: bool>(
+    cache: &'static ThreadCache,
+    class: impl FnOnce(Key) -> Option<Class>,
+    address: usize,
+) -> Option<usize> {
+    // SAFETY: the cache is not entered, and the caller's promise is passed on.
+    unsafe {
+        let (mut entered, class) = cache.enter_with(class)?;
+        let (byte, size) = (marks::byte_of(address), entered.charge(class).size());
+        let owner = match byte {
+            Some(byte) if MAY_BE_WIDE => marks::owner_by(byte, address),
+            None if MAY_BE_WIDE => 0,
+            _ => Some(byte?.load(Relaxed).into()).filter(|&mark| !marks::is_wide(mark))?,
+        };
+        let Some(byte) = byte.filter(|_| owner != 0) else {
+            return entered.put(class, address).then_some(size);
+        };
+        (owner == cache.tab.account()).then_some(())?;
+        let balance = cache.tab.after_credit(size)?;
+        entered.put(class, address).then_some(())?;
+        // The thread is still inside its cache, so nobody can have returned the block to its slab.
+        byte.store(0, Relaxed);
+        cache.tab.settle_credit(balance);
+        Some(size)
+    }
+}
+
+/// Frees a small block on a watched page, if it is no sample and is charged to nobody or to the thread's
+/// own account. Returns its size.
+///
+/// # Safety
+///
+/// `address` must be a live block, which the caller gives up unless the result is `None`.
+#[inline(always)]
+pub(crate) unsafe fn free_watched(address: usize) -> Option<usize> {
+    let tag = Tag::of_block(address).filter(|tag| tag.is_watched())?;
+    if tag.has(Watch::Sampled) && marks::may_be_sampled(address) {
+        return None;
+    }
+    let cache = Thread::current().slot(tag.as_key());
+    // SAFETY: no tag matches the key of a cache that is shut, and one that matches gives the class.
+    unsafe { put::<true>(cache, |key| tag.unwatched().small_class_in(key), address) }
+}
+
+impl Declined {
+    /// The usual case of [`free_watched`], for the thread's default pool.
+    ///
+    /// # Safety
+    ///
+    /// `address` must be the block that was declined, which the caller gives up if the result is `true`.
+    #[inline(always)]
+    pub(crate) unsafe fn free_usually_charged(self, address: usize) -> bool {
+        let class = |key| self.0.charged_class_in(key);
+        // SAFETY: as for `free_watched`.
+        unsafe { put::<false>(thread_slot::default_cache(), class, address) }.is_some()
     }
 }
 
@@ -82,43 +156,5 @@ pub(crate) unsafe fn reallocate_default_charged(
             _ => allocate_default_charged(size, align),
         };
         block::reallocate_small(address, granted, used, size, allocate, free)
-    }
-}
-
-/// # Safety
-///
-/// As for [`free_watched`].
-#[inline(never)]
-pub(super) unsafe fn free_watched_apart(tag: Tag, address: usize) -> Option<usize> {
-    // SAFETY: the caller's promise is passed on.
-    unsafe { free_watched(tag, address) }
-}
-
-/// Frees a small block that is charged to nobody or to the thread's own account, and returns its size.
-///
-/// # Safety
-///
-/// `address` must be a live block with this `tag`, which the caller gives up unless the result is `None`.
-#[inline(always)]
-pub(super) unsafe fn free_watched(tag: Tag, address: usize) -> Option<usize> {
-    if tag.has(Watch::Sampled) && marks::may_be_sampled(address) {
-        return None;
-    }
-    let cache = Thread::current().slot(tag.as_key());
-    // SAFETY: the cache is this thread's and not entered. No tag matches the key of a cache that is shut,
-    // and one that matches shows the block to be small, and gives its class.
-    unsafe {
-        let (mut entered, class) = cache.enter_with(|key| tag.unwatched().small_class_in(key))?;
-        let size = entered.charge(class).size();
-        let byte = marks::byte_of(address).filter(|byte| byte.load(Relaxed) != 0);
-        let Some(byte) = byte else { return entered.put(class, address).then_some(size) };
-        let balance = cache.tab.after_credit(size)?;
-        if marks::owner_by(byte, address) != cache.tab.account() || !entered.put(class, address) {
-            return None;
-        }
-        // The thread is still inside its cache, so nobody can have returned the block to its slab.
-        byte.store(0, Relaxed);
-        cache.tab.settle_credit(balance);
-        Some(size)
     }
 }

@@ -24,6 +24,11 @@ const SMALLEST_ARRAY: usize = 64;
 const SIZES: usize = 6;
 const CHUNK: usize = 64 * KIB;
 
+#[inline(always)]
+pub(super) fn is_wide(id: u32) -> bool {
+    id >= WIDE.into()
+}
+
 /// The byte that stands for an account.
 #[inline(always)]
 pub(super) fn mark_of(id: u32) -> u8 {
@@ -150,7 +155,7 @@ pub(super) unsafe fn byte_of(block: usize) -> Option<&'static AtomicU8> {
 ///
 /// As for [`byte_of`].
 #[inline(always)]
-unsafe fn id_of(block: usize) -> Option<&'static AtomicU32> {
+pub(super) unsafe fn id_of(block: usize) -> Option<&'static AtomicU32> {
     // SAFETY: the caller's promise is passed on.
     unsafe { pagemap::notes_of_block(block)?.ids.entry(block) }
 }
@@ -161,11 +166,11 @@ unsafe fn id_of(block: usize) -> Option<&'static AtomicU32> {
 ///
 /// As for [`byte_of`].
 #[inline(always)]
-pub(super) unsafe fn try_set_owner(block: usize, id: u32) -> Option<()> {
+unsafe fn try_set_owner(block: usize, id: u32) -> Option<()> {
     // SAFETY: the caller's promise is passed on.
     unsafe {
         let byte = byte_of(block)?;
-        if id >= WIDE.into() {
+        if is_wide(id) {
             id_of(block)?.store(id, Relaxed);
         }
         byte.store(mark_of(id), Relaxed);
@@ -298,7 +303,7 @@ impl LiveBlock {
         while unsafe { try_set_owner(block, id) }.is_none() {
             let slab = pool.slab_of(class, block).0;
             pool.attach(Shape::new(slab, class, 1), link_to_bytes)?;
-            if id >= WIDE.into() {
+            if is_wide(id) {
                 pool.attach(Shape::new(slab, class, 4), link_to_ids)?;
             }
         }

@@ -79,7 +79,8 @@ pub(crate) use block::{
 };
 pub(crate) use cache_list::{divert_fast_paths, totals};
 pub(crate) use charged::{
-    allocate_after_miss, allocate_charged, allocate_default_charged, reallocate_default_charged,
+    allocate_charged, allocate_default_charged, allocate_usually_charged, free_watched,
+    reallocate_default_charged,
 };
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
@@ -93,6 +94,7 @@ use size_class::Class;
 #[cfg(numapool_preload)]
 pub(crate) use size_class::MIN_ALIGN;
 pub(crate) use size_class::SMALL_MAX;
+pub(crate) use spill::allocate_spilled;
 pub(crate) use tab::{Entered, Replaced, for_each_tab};
 pub(crate) use thread::Thread;
 pub(crate) use thread_stats::{BALANCE_BOUND, ThreadStats};

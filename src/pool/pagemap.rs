@@ -174,6 +174,12 @@ impl Tag {
         Self(self.0 & !WATCH_BITS)
     }
 
+    /// As [`small_class_in`](Self::small_class_in), for a page that is watched only for charges.
+    #[inline(always)]
+    pub(super) fn charged_class_in(self, key: Key) -> Option<Class> {
+        Class::small_from_index(self.0 ^ key.0 ^ (WATCHED | Watch::Charged as u32))
+    }
+
     /// For a span that has been resized.
     pub(super) fn with_class(self, class: Option<Class>) -> Self {
         Self::new(Key(self.0 & !NO_CLASS), class)

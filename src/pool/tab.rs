@@ -53,17 +53,16 @@ impl Tab {
 
     /// `None` if the tab must be posted first.
     #[inline(always)]
-    pub(super) fn after_charge(&self, size: usize) -> Option<Balance> {
+    pub(super) fn try_charge(&self, size: usize) -> Option<()> {
         let balance = self.balance.load(Relaxed) + size as isize;
-        (balance <= self.ceiling.load(Relaxed)).then_some(Balance(balance))
-    }
-
-    #[inline(always)]
-    pub(super) fn settle_charge(&self, Balance(balance): Balance, size: usize) {
+        if balance > self.high.load(Relaxed) {
+            (balance <= self.ceiling.load(Relaxed)).then_some(())?;
+            self.high.store(balance, Relaxed);
+        }
         self.balance.store(balance, Relaxed);
-        self.high.store(self.high.load(Relaxed).max(balance), Relaxed);
         self.charged_bytes.store(self.charged_bytes.load(Relaxed) + size as u64, Relaxed);
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
+        Some(())
     }
 
     #[inline(always)]

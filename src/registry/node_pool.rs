@@ -110,7 +110,7 @@ impl NodePool {
                 return size;
             }
             std::hint::cold_path();
-            stack::free(LiveBlock::at(address))
+            free_slowly(address)
         }
     }
 
@@ -136,6 +136,15 @@ impl NodePool {
             }
         }
     }
+}
+
+/// # Safety
+///
+/// `address` must be a live block, which the caller gives up.
+#[inline(never)]
+unsafe fn free_slowly(address: usize) -> usize {
+    // SAFETY: at most one of the two calls takes the block.
+    unsafe { pool::free_watched(address).unwrap_or_else(|| stack::free(LiveBlock::at(address))) }
 }
 
 // SAFETY: a pool hands out each block once until it is freed, and neither its control block nor

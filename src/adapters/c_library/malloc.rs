@@ -13,7 +13,7 @@ use crate::registry::global;
 
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, Block, Declined, LiveBlock, MIN_ALIGN, Request};
+use crate::pool::{self, Block, Declined, LiveBlock, MIN_ALIGN, Request, Thread};
 use crate::trace;
 
 /// Unless variables say otherwise.
@@ -79,8 +79,22 @@ pub(super) extern "C" fn after_miss<const IS_PLAIN: bool>(
     size: usize,
     align: usize,
 ) -> *mut c_void {
+    #[inline(never)]
+    extern "C" fn in_account<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
+        let align = if IS_PLAIN { MIN_ALIGN } else { align };
+        let block = pool::allocate_usually_charged(size, align);
+        block.map_or_else(|| in_any_account(size, align), |block| block.as_ptr().cast())
+    }
+    #[inline(never)]
+    extern "C" fn in_any_account(size: usize, align: usize) -> *mut c_void {
+        let block = pool::allocate_default_charged(size, align);
+        block.map_or_else(|| allocate_slowly(size, align), |block| block.as_ptr().cast())
+    }
     let align = if IS_PLAIN { MIN_ALIGN } else { align };
-    match pool::allocate_after_miss(size, align) {
+    if Thread::current().account().is_some() {
+        return in_account::<IS_PLAIN>(size, align);
+    }
+    match pool::allocate_spilled(size, align) {
         Some(block) => block.as_ptr().cast(),
         None => allocate_slowly(size, align),
     }
@@ -118,12 +132,23 @@ pub(super) unsafe fn release(block: *mut c_void) {
     }
     #[inline(never)]
     unsafe extern "C" fn after_miss(block: *mut c_void, declined: Declined) {
-        // SAFETY: the block is still live, and at most one of the two calls takes it.
+        // SAFETY: the block is still live, and at most one of the calls takes it.
         unsafe {
-            if !declined.free_cached(block.addr()) {
+            if declined.is_plain() {
+                if !declined.free_cached(block.addr()) {
+                    release_slowly(block);
+                }
+            } else if !declined.is_watched() {
                 release_slowly(block);
+            } else if !declined.free_usually_charged(block.addr()) {
+                release_watched(block);
             }
         }
+    }
+    #[inline(never)]
+    unsafe extern "C" fn release_watched(block: *mut c_void) {
+        // SAFETY: the block is still live, and at most one of the two calls takes it.
+        unsafe { pool::free_watched(block.addr()).map_or_else(|| release_slowly(block), drop) }
     }
     // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
     unsafe {
