@@ -88,7 +88,7 @@ numapool_account *numapool_account_new(const char *name, size_t limit);
 
 /* Charges the calling thread's allocations to `account` from now on, or with NULL to none. Returns the
  * one before, to be entered again later. A free is credited to the account that was charged, whichever
- * thread frees, and realloc stays with the block's account. */
+ * thread frees, and realloc stays with the block's account, and under its limit. */
 numapool_account *numapool_account_enter(numapool_account *account);
 
 /* As malloc_usable_size counts them. Exact while no thread allocates or frees for the account. */

@@ -240,11 +240,6 @@ fn or_null(block: Option<Block>) -> *mut u8 {
 #[inline(never)]
 fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
     #[inline(never)]
-    fn in_account(size: usize, align: usize, settings: &Settings) -> *mut u8 {
-        let block = pool::allocate_usually_charged(size, align);
-        block.map_or_else(|| in_any_account(size, align, settings), |block| block.as_ptr())
-    }
-    #[inline(never)]
     fn in_any_account(size: usize, align: usize, settings: &Settings) -> *mut u8 {
         let block = pool::allocate_default_charged(size, align);
         block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())
@@ -254,7 +249,8 @@ fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
         or_null(global::allocate(settings, Request::new(size, align)))
     }
     if Thread::current().account().is_some() {
-        return in_account(size, align, settings);
+        let block = pool::allocate_usually_charged(size, align);
+        return block.map_or_else(|| in_any_account(size, align, settings), |block| block.as_ptr());
     }
     let block = pool::allocate_spilled(size, align);
     block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())

@@ -49,7 +49,7 @@ pub fn spawn_blocking<T: Send + 'static>(
 ) -> JoinHandle<T> {
     let work = Account::carry(work);
     // The runtime may start a thread for it, which outlasts the request.
-    let _outside = AccountGuard::new(None, false);
+    let _outside = AccountGuard::for_a_call(None, false);
     ::tokio::task::spawn_blocking(work)
 }
 

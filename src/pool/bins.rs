@@ -165,11 +165,20 @@ impl Bin<'_> {
         }
     }
 
-    /// The block that would be popped.
+    /// Pops the top block if `accept` makes something of it.
     #[inline(always)]
-    pub(super) fn peek(&self) -> Option<usize> {
-        // SAFETY: `top` is above `floor`, so the slot below it is ours.
-        (*self.top != *self.floor).then(|| unsafe { self.top.sub(1).read() })
+    pub(super) fn pop_with<T>(&mut self, accept: impl FnOnce(usize) -> Option<T>) -> Option<T> {
+        let top = *self.top;
+        if top == *self.floor {
+            return None;
+        }
+        // SAFETY: `top` is above `floor`, so the slot below it is ours, and `LOOKAHEAD` more.
+        unsafe {
+            let outcome = accept(top.sub(1).read())?;
+            *self.top = top.sub(1);
+            prefetch(top.sub(1 + LOOKAHEAD).read());
+            Some(outcome)
+        }
     }
 
     /// Returns `false` if the bin is full.

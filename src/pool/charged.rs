@@ -3,8 +3,7 @@
 //! The plain fast paths know nothing of accounts. They decline such calls through checks that they make
 //! anyway, and these come next. Like them, these take no lock and do no atomic read-modify-write.
 //!
-//! The usual case, an id that fits its mark, has versions of its own that need few registers. A way in
-//! runs each step as a function that ends by jumping to the next, so that none has to save any.
+//! The usual case, an id that fits its mark, has versions of its own that need few registers.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,23 +23,28 @@ unsafe fn take<const MAY_BE_WIDE: bool>(
     // SAFETY: the caller's promise is passed on, and nothing that runs inside a cache comes here.
     let mut entered = unsafe { cache.enter_if(accept) }?;
     let (allocated, tab, mut bin) = (&cache.stats.allocated, &cache.tab, entered.bins().of(class));
-    let (address, id) = (bin.peek()?, tab.account());
-    // SAFETY: a cached block is taken from its slab, and only this thread can return it from here.
-    let (byte, whole_id) = unsafe {
-        match marks::is_wide(id) {
-            false => (marks::byte_of(address)?, None),
-            true if MAY_BE_WIDE => (marks::byte_of(address)?, Some(marks::id_of(address)?)),
-            true => return None,
-        }
-    };
-    let (remainder, size) = (allocated.after_diverted(bin.charge())?, bin.charge().size());
-    tab.try_charge(size)?;
-    allocated.settle(remainder);
-    bin.pop();
-    byte.store(marks::mark_of(id), Relaxed);
-    whole_id.inspect(|entry| entry.store(id, Relaxed));
-    misuse::small::hand_out(address);
-    Some(Block { address, size, nonzero: size })
+    let charge = bin.charge();
+    bin.pop_with(
+        #[inline(always)]
+        |address| {
+            let id = tab.account();
+            // SAFETY: a cached block is taken from its slab, and only this thread can return it from here.
+            let (byte, whole_id) = unsafe {
+                match marks::is_wide(id) {
+                    false => (marks::byte_of(address)?, None),
+                    true if MAY_BE_WIDE => (marks::byte_of(address)?, Some(marks::id_of(address)?)),
+                    true => return None,
+                }
+            };
+            let (remainder, size) = (allocated.after_diverted(charge)?, charge.size());
+            tab.try_charge(size)?;
+            allocated.settle(remainder);
+            byte.store(marks::mark_of(id), Relaxed);
+            whole_id.inspect(|entry| entry.store(id, Relaxed));
+            misuse::small::hand_out(address);
+            Some(Block { address, size, nonzero: size })
+        },
+    )
 }
 
 /// For a request to the pool that `key` names, which the plain fast path has declined.

@@ -74,9 +74,7 @@ pub(crate) fn leave_parents_segment() {
 #[cold]
 unsafe fn take_own_figures() {
     // SAFETY: the caller's promise is passed on.
-    if unsafe { segment::in_child() } {
-        accounts::recount_in_child();
-    }
+    accounts::recount_in_child(unsafe { segment::in_child() });
 }
 
 fn is_any_lock_held() -> bool {

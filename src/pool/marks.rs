@@ -54,7 +54,10 @@ impl ArrayLink {
         let index = block.wrapping_shr(link as u32);
         let address = ((link as isize >> 6) as usize).wrapping_add(index * size_of::<T>());
         // SAFETY: the array has an entry for each block, and stays while the slab has a taken one.
-        (link != 0).then(|| unsafe { &*ptr::with_exposed_provenance(address) })
+        (link != 0).then(|| unsafe {
+            std::hint::assert_unchecked(address != 0);
+            &*ptr::with_exposed_provenance(address)
+        })
     }
 }
 

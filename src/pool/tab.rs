@@ -103,7 +103,7 @@ impl Tab {
             self.write(Posting::default());
             self.ceiling.store(0, Relaxed);
             self.account.store(0, Relaxed);
-            account.post(node, posting);
+            account.post(node, posting, 0);
             account.count_tab(-1);
         }
     }
@@ -126,6 +126,15 @@ pub(crate) struct Replaced {
     pub(crate) size: usize,
 }
 
+/// The numbers of a thread's account guards, which count from 1.
+#[repr(C)]
+pub(crate) struct Guards {
+    pub(crate) made: Cell<u64>,
+    /// The one that is in force.
+    pub(crate) newest: Cell<u64>,
+    pub(crate) has_dropped_early: Cell<bool>,
+}
+
 /// A thread's part in accounts. All zeros is how it starts.
 #[repr(C)]
 pub(crate) struct Charging {
@@ -134,6 +143,7 @@ pub(crate) struct Charging {
     pub(crate) replaced: Cell<Replaced>,
     /// Why an account last refused this thread.
     pub(crate) shortfall: Cell<Shortfall>,
+    pub(crate) guards: Guards,
     refuses: Cell<bool>,
     /// Set while a collection that cannot handle failure asks a pool.
     pub(crate) may_overdraw: Cell<bool>,
@@ -146,6 +156,11 @@ impl Charging {
             account: Cell::new(None),
             replaced: Cell::new(Replaced { account: None, pool: None, size: 0 }),
             shortfall: Cell::new(Shortfall { limit: 0, live: 0 }),
+            guards: Guards {
+                made: Cell::new(0),
+                newest: Cell::new(0),
+                has_dropped_early: Cell::new(false),
+            },
             refuses: Cell::new(false),
             may_overdraw: Cell::new(false),
         }
@@ -158,9 +173,10 @@ impl Thread {
         self.charging.account.get()
     }
 
+    /// C has no other way to learn of a limit, so there even a `realloc` from outside is refused.
     #[inline]
     pub(crate) fn is_refusing(&self) -> bool {
-        self.charging.refuses.get()
+        cfg!(numapool_preload) || self.charging.refuses.get()
     }
 
     /// Leaves one account for another, and returns the first.
@@ -207,13 +223,20 @@ impl Thread {
         self.tabs().map(|(tab, _)| tab.balance.load(Relaxed)).sum()
     }
 
-    /// Records a change to `account`: on a tab if the thread is inside it, and otherwise at once.
+    /// Records a change to `account`: on a tab if the thread is inside it, and otherwise at once. It
+    /// takes the place of `booked` bytes.
     #[inline]
-    pub(crate) fn post(&self, account: &'static Record, pool: &'static Pool, posting: Posting) {
+    pub(crate) fn post(
+        &self,
+        account: &'static Record,
+        pool: &'static Pool,
+        posting: Posting,
+        booked: isize,
+    ) {
         let is_inside = self.account().is_some_and(|own| own.is(account));
         let Some(tab) = is_inside.then(|| self.cache_of(pool)).flatten().map(|cache| &cache.tab)
         else {
-            return self.post_directly(account, pool, posting);
+            return self.post_directly(account, pool, posting, booked);
         };
         let is_new = tab.account() == 0;
         if is_new {
@@ -223,35 +246,42 @@ impl Thread {
             account.count_tab(1);
             account.note_node(pool.node());
             tab.account.store(account.id(), Relaxed);
-            tab.ceiling.store(self.ceiling(account), Relaxed);
+            tab.ceiling.store(self.ceiling(account, booked), Relaxed);
         }
         let before = tab.read();
         let sum =
             Posting { high: before.high.max(before.net + posting.high), ..before.beside(posting) };
         let is_too_high = posting.high > 0 && sum.net > tab.ceiling.load(Relaxed);
         if !is_too_high && sum.net >= -TAB_BOUND {
-            return tab.write(sum);
+            tab.write(sum);
+            return account.unbook(booked);
         }
         tab.write(Posting::default());
-        account.post(pool.node(), sum);
-        tab.ceiling.store(self.ceiling(account), Relaxed);
+        account.post(pool.node(), sum, booked);
+        tab.ceiling.store(self.ceiling(account, 0), Relaxed);
     }
 
-    fn post_directly(&self, account: &'static Record, pool: &'static Pool, posting: Posting) {
+    fn post_directly(
+        &self,
+        account: &'static Record,
+        pool: &'static Pool,
+        posting: Posting,
+        booked: isize,
+    ) {
         // The peak of an account above both depends on which came first.
         if self.account().is_some_and(|own| own.lineage().any(|it| it.is(account)))
             && posting.high > 0
         {
             self.close_tabs();
         }
-        account.post(pool.node(), posting);
+        account.post(pool.node(), posting, booked);
     }
 
     /// Near a limit the tab ends where the limit does, so that one thread alone meets it exactly.
-    fn ceiling(&self, account: &'static Record) -> isize {
+    fn ceiling(&self, account: &'static Record, booked: isize) -> isize {
         match account.is_marked() && !self.is_refusing() {
             true => TAB_BOUND,
-            false => account.room().min(TAB_BOUND),
+            false => (account.room() + booked).min(TAB_BOUND),
         }
     }
 }

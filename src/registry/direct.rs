@@ -74,9 +74,8 @@ impl Mapping {
     ) -> Result<Self, Blamed> {
         let bill = Bill::of(thread, Payer::Thread, true);
         let all_bytes = shares.iter().map(|share| share.stripes.bytes()).sum();
-        let _booking = bill
-            .map(|bill| bill.admit(thread, all_bytes))
-            .transpose()
+        let mut booking = bill
+            .map_or(Ok(None), |bill| bill.admit(thread, all_bytes))
             .map_err(|refusal| (0, refusal))?;
         let account = bill.map(|bill| bill.account);
         let claim = |(index, share): (usize, &Share)| {
@@ -124,7 +123,7 @@ impl Mapping {
             let block = shares[index].as_block();
             claim.keep(block.start);
             tracking::count_block(shares[index].pool(), thread, block.start, block.len, account);
-            bill.inspect(|bill| bill.settle(thread, shares[index].pool(), block.len));
+            bill.inspect(|bill| bill.settle(thread, shares[index].pool(), block.len, &mut booking));
         }
         Ok(Self { space: Some(space), shares, policy, account })
     }
@@ -148,7 +147,7 @@ impl Drop for Mapping {
             tracking::uncount_block(share.pool(), thread, block.start, block.len);
             samples::forget(block.start);
             if let Some(account) = self.account.filter(|_| block.len > 0) {
-                thread.post(account, share.pool(), Posting::credit(block.len));
+                thread.post(account, share.pool(), Posting::credit(block.len), 0);
             }
         }
         unvisit(thread, &self.shares, usize::MAX);

@@ -56,33 +56,42 @@ impl Bill {
 
     /// For a new block of `size` in `pool`.
     #[inline]
-    pub(crate) fn settle(self, thread: &Thread, pool: &'static Pool, size: usize) {
+    pub(crate) fn settle(
+        self,
+        thread: &Thread,
+        pool: &'static Pool,
+        size: usize,
+        booking: &mut Option<Booking>,
+    ) {
+        let booked = spend(booking, size);
         match self.replaced {
-            None => thread.post(self.account, pool, Posting::charge(size)),
+            None => thread.post(self.account, pool, Posting::charge(size), booked),
             Some((old_pool, old_size)) if old_pool.node() == pool.node() => {
-                thread.post(self.account, pool, Posting::replacement(old_size, size));
+                thread.post(self.account, pool, Posting::replacement(old_size, size), booked);
             }
-            // The credit comes first, so that the peak never has both; but the old block may be
-            // all that keeps the account.
+            // The credit comes first, so that the peak never has both. But the old block may be all
+            // that keeps the account, and its room must stay booked for the new one.
             Some((old_pool, old_size)) => {
+                let kept = old_size as isize;
                 self.account.hold();
-                thread.post(self.account, old_pool, Posting::credit(old_size));
+                thread.post(self.account, old_pool, Posting::credit(old_size), -kept);
                 thread.close_tabs();
-                thread.post(self.account, pool, Posting::charge(size));
+                thread.post(self.account, pool, Posting::charge(size), booked + kept);
                 self.account.let_go();
             }
         }
     }
 
-    /// For a block that has been resized where it is.
+    /// For a block that has been resized where it is, from `before`.
     pub(super) fn settle_resize(
         self,
         thread: &Thread,
-        pool: &'static Pool,
-        from: usize,
-        to: usize,
+        block: &LiveBlock,
+        before: usize,
+        booking: &mut Option<Booking>,
     ) {
-        thread.post(self.account, pool, Posting::resize(from, to));
+        let posting = Posting::resize(before, block.size());
+        thread.post(self.account, block.pool(), posting, spend(booking, block.size()));
     }
 
     /// Once the call is otherwise done, and while its block keeps the account.
@@ -94,9 +103,24 @@ impl Bill {
     }
 }
 
+#[inline]
+fn spend(booking: &mut Option<Booking>, bytes: usize) -> isize {
+    booking.as_mut().map_or(0, |booking| booking.spend(bytes))
+}
+
+/// For a marked account, outside the allocator: runs its callbacks and wakes its tasks.
+#[cold]
+pub(crate) fn tell_of_mark(account: &'static Record) {
+    let thread = Thread::current();
+    run_due_callbacks(thread, account);
+    if !thread.is_in_callback.get() {
+        thread.outside_accounts(|| call_user(|| account.wake_marked()));
+    }
+}
+
 /// Those that cannot run here do so at the account's next slow call or check.
 #[cold]
-pub(crate) fn run_due_callbacks(thread: &Thread, account: &'static Record) {
+fn run_due_callbacks(thread: &Thread, account: &'static Record) {
     if !account.has_due_callback() || thread.is_in_callback.get() || lock::holds_a_lock() {
         return;
     }
@@ -115,14 +139,13 @@ pub(super) fn allocate_charged(
     bill: Bill,
 ) -> Result<Block, Refusal> {
     pool.admit(thread)?;
-    let booking = bill.admit(thread, pool.granted_size(request))?;
+    let mut booking = bill.admit(thread, pool.granted_size(request))?;
     let block = take(pool, thread, request)?;
     if let Err(refusal) = block.set_owner(pool, bill.account.id()) {
         pool.free(thread, block.into_live());
         return Err(refusal);
     }
-    bill.settle(thread, pool, block.size());
-    drop(booking);
+    bill.settle(thread, pool, block.size(), &mut booking);
     finish(pool, thread, &block, Some(bill.account));
     bill.report(thread);
     Ok(block)
@@ -134,6 +157,6 @@ pub(super) fn credit(thread: &Thread, block: &mut LiveBlock) {
     sampling::forget(block);
     let owner = block.take_owner();
     if let Some(account) = accounts::by_id(owner).filter(|_| !block.is_credited) {
-        thread.post(account, block.pool(), Posting::credit(block.size()));
+        thread.post(account, block.pool(), Posting::credit(block.size()), 0);
     }
 }

@@ -14,7 +14,7 @@ pub(crate) mod tracking;
 mod waiting;
 
 pub(crate) use calls::{allocate, allocate_in_turn, check_queue, free, take};
-pub(crate) use charges::{Bill, run_due_callbacks};
+pub(crate) use charges::{Bill, tell_of_mark};
 pub(crate) use ladder::{Ladder, climb};
 pub(crate) use pressure::report_crossings;
 pub(crate) use realloc::{Replacement, reallocate};

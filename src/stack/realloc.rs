@@ -116,14 +116,14 @@ fn resize(block: &mut LiveBlock, thread: &Thread, request: Request) -> bool {
     let (pool, before) = (block.pool(), block.size());
     let bill = Bill::of(thread, request.payer, request.is_fallible);
     let admit = |bill: Bill| bill.admit(thread, pool.granted_span(request.size));
-    let Ok(booking) = bill.map(admit).transpose() else { return false };
+    let Ok(mut booking) = bill.map_or(Ok(None), admit) else { return false };
     // Growing in place would jump the queue.
     if (request.size > before && pool.has_waiters()) || !pool.resize(thread, block, request) {
         return false;
     }
     if block.is_watched && block.size() != before {
         sampling::forget(block);
-        bill.inspect(|bill| bill.settle_resize(thread, pool, before, block.size()));
+        bill.inspect(|bill| bill.settle_resize(thread, block, before, &mut booking));
     }
     drop(booking);
     let account = bill.map(|bill| bill.account);

@@ -13,7 +13,6 @@ use crate::types::Refusal;
 
 pub(crate) const NAME_BYTES: usize = 96;
 const IS_OPEN: u64 = 1 << 8;
-const HAS_PARENT: u64 = 1 << 9;
 
 /// At most `NAME_BYTES` of text.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +38,7 @@ impl fmt::Debug for AccountName {
 #[derive(Default)]
 #[repr(C, align(128))]
 pub(crate) struct Row {
-    /// The flags, above the name's length.
+    /// `IS_OPEN`, above the name's length.
     header: AtomicU64,
     live: AtomicIsize,
     peak: AtomicUsize,
@@ -53,7 +52,6 @@ const _: () = assert!(size_of::<Row>() == 128);
 pub(crate) struct ListedAccount {
     pub(crate) name: AccountName,
     /// A parent's bytes include its children's.
-    pub(crate) has_parent: bool,
     pub(crate) live: usize,
     pub(crate) peak: usize,
 }
@@ -72,7 +70,6 @@ impl Row {
         let (header, live) = (self.header.load(Relaxed), self.live.load(Relaxed).max(0) as usize);
         (header & IS_OPEN != 0).then(|| ListedAccount {
             name: self.name(),
-            has_parent: header & HAS_PARENT != 0,
             live,
             peak: self.peak.load(Relaxed).max(live),
         })
@@ -93,7 +90,7 @@ impl AccountRow {
     }
 
     /// A longer name is cut.
-    pub(crate) fn open(self, name: &str, has_parent: bool) {
+    pub(crate) fn open(self, name: &str) {
         let name = &name.as_bytes()[..name.floor_char_boundary(NAME_BYTES)];
         for (chunk, word) in name.chunks(8).zip(&self.0.name) {
             let bytes = std::array::from_fn(|index| chunk.get(index).copied().unwrap_or(0));
@@ -101,8 +98,7 @@ impl AccountRow {
         }
         self.0.live.store(0, Relaxed);
         self.0.peak.store(0, Relaxed);
-        let flags = if has_parent { IS_OPEN | HAS_PARENT } else { IS_OPEN };
-        self.0.header.store(flags | name.len() as u64, Relaxed);
+        self.0.header.store(IS_OPEN | name.len() as u64, Relaxed);
     }
 
     pub(crate) fn close(self) {

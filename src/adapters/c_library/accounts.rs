@@ -28,7 +28,7 @@ unsafe extern "C" fn numapool_account_new(name: *const c_char, limit: usize) -> 
 extern "C" fn numapool_account_enter(account: Token) -> Token {
     keeping_errno(|| {
         pool::leave_parents_segment();
-        let next = Entered { account: Handle::from_token(account), refuses: true };
+        let next = Entered { account: Handle::from_token(account), ..Entered::default() };
         Thread::current().swap_account(next).account.map_or(0, |before| before.token())
     })
 }

@@ -36,7 +36,9 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) {
 /// # Ok::<(), numapool::Error>(())
 /// ```
 ///
-/// The result is not indexed, so `enumerate` and `zip` come before this call. Parallel work that a step starts needs its own call, of this or of [`join`].
+/// The result is not indexed, so `enumerate` and `zip` come before this call. Parallel work that a step
+/// starts needs its own call, of this or of [`join`]. `flat_map` starts such work, and hides the steps
+/// before it, so use `flat_map_iter`.
 pub fn charged<I: ParallelIterator>(iterator: I) -> ChargedIterator<I> {
     ChargedIterator { base: iterator, account: Account::current() }
 }
@@ -89,7 +91,7 @@ impl<'a, T, C: Consumer<T>> Consumer<T> for Inside<'a, C> {
     }
 
     fn into_folder(self) -> Self::Folder {
-        let guard = AccountGuard::new(self.account, false);
+        let guard = AccountGuard::new(self.account);
         InsideFolder { base: self.base.into_folder(), _guard: guard }
     }
 
@@ -110,7 +112,7 @@ impl<T, C: UnindexedConsumer<T>> UnindexedConsumer<T> for Inside<'_, C> {
 
 impl<T, R: Reducer<T>> Reducer<T> for Inside<'_, R> {
     fn reduce(self, left: T, right: T) -> T {
-        let _inside = AccountGuard::new(self.account, false);
+        let _inside = AccountGuard::new(self.account);
         self.base.reduce(left, right)
     }
 }

@@ -98,14 +98,12 @@ impl NodeShare {
     }
 }
 
-/// Adds a posting to live bytes and their peak, and returns the most that they have been during it.
 #[inline]
-fn add(live: &AtomicIsize, peak: &AtomicUsize, posting: Posting) -> usize {
-    let highest = live.fetch_add(posting.net, Relaxed).wrapping_add(posting.high).max(0) as usize;
+fn add(live: &AtomicIsize, peak: &AtomicUsize, posting: Posting) {
+    let before = live.fetch_add(posting.net, Relaxed);
     if posting.high > 0 {
-        raise(peak, highest);
+        raise(peak, before.wrapping_add(posting.high).max(0) as usize);
     }
-    highest
 }
 
 /// The live bytes and their peak with `unposted` added. The peak is kept, so that it never falls.
@@ -145,14 +143,12 @@ impl Record {
         }
     }
 
-    /// Adds to this account and those above it, and marks them if that passes a limit. After the
-    /// credit for its last block, the record may be another account's.
-    pub(crate) fn post(&'static self, node: NodeId, posting: Posting) {
+    /// Adds to this account and those above it, in place of `booked` bytes, and marks them if that passes
+    /// a limit. After the credit for its last block, the record may be another account's.
+    pub(crate) fn post(&'static self, node: NodeId, posting: Posting, booked: isize) {
         for account in self.lineage() {
-            let highest = add(account.row.live(), account.row.peak(), posting);
-            if posting.high > 0 && highest > account.limit.bytes() {
-                self.mark_up_to(account, highest);
-            }
+            add(account.row.live(), account.row.peak(), posting);
+            account.take_room(self, posting, booked);
             let Some(share) = account.share_of(node) else { continue };
             add(&share.live, &share.peak, posting);
             if posting.charged_bytes > 0 {
@@ -204,11 +200,19 @@ impl Record {
         })
     }
 
-    /// Brings the row into line with the record. Only for a process that has one thread.
-    pub(super) fn recount(&'static self) {
-        if self.holds.load(Relaxed) == 0 {
-            return self.row.close();
+    /// For a forked child's one thread: drops the other threads' bookings, and brings the row into line
+    /// with the record if it is the child's own.
+    pub(super) fn recount(&'static self, has_own_row: bool) {
+        let is_open = self.holds.load(Relaxed) != 0;
+        let live = self.shares().map(|share| share.live.load(Relaxed)).sum();
+        // A needless store would copy the parent's page.
+        if is_open && self.limit().is_some() {
+            self.limit.forget_bookings(live);
         }
-        self.row.live().store(self.shares().map(|share| share.live.load(Relaxed)).sum(), Relaxed);
+        match is_open {
+            _ if !has_own_row => {}
+            true => self.row.live().store(live, Relaxed),
+            false => self.row.close(),
+        }
     }
 }

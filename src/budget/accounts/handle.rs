@@ -26,7 +26,7 @@ impl Handle {
         record.parent.set(parent);
         record.clear_shares();
         record.limit.reset(settings.limit, settings.callback);
-        record.row.open(settings.name, parent.is_some());
+        record.row.open(settings.name);
         // Release pairs with the Acquire in `try_hold` and `if_handled`.
         record.holds.store(Record::FIRST_HOLD, Release);
         record.handles.store(1, Release);

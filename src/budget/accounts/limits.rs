@@ -1,12 +1,12 @@
 //! An account's limit: refusing what would pass it, and marking the accounts that did.
 //!
-//! Relaxed but for bookings: a mark publishes nothing but itself, and the callback is under a lock.
+//! Relaxed throughout: each limit is kept by one word, a mark publishes nothing but itself, and the callback is under a lock.
 
 use std::fmt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
-use super::Record;
+use super::{Posting, Record};
 use crate::os::LeafLock;
 use crate::stats::AccountName;
 use crate::types::ByteSize;
@@ -18,11 +18,12 @@ const NO_LIMIT: usize = 1 << 60;
 
 pub(super) struct Limit {
     bytes: AtomicUsize,
-    /// Large requests that have been admitted and are not charged yet.
-    booked: AtomicUsize,
+    /// With a limit: the live bytes that have been posted, and those that are booked. One word, so that
+    /// a block is never both or neither, and private, so that no other process can change it.
+    taken: AtomicIsize,
     /// The live bytes when they were last over the limit; zero if they never were.
     passed_at: AtomicUsize,
-    /// Its work has passed its own limit or an ancestor's.
+    /// Its work has passed its own limit or an ancestor's, or it was stopped.
     is_marked: AtomicBool,
     is_stopped: AtomicBool,
     has_callback: AtomicBool,
@@ -33,7 +34,7 @@ impl Limit {
     pub(super) const fn new() -> Self {
         Self {
             bytes: AtomicUsize::new(NO_LIMIT),
-            booked: AtomicUsize::new(0),
+            taken: AtomicIsize::new(0),
             passed_at: AtomicUsize::new(0),
             is_marked: AtomicBool::new(false),
             is_stopped: AtomicBool::new(false),
@@ -44,7 +45,7 @@ impl Limit {
 
     pub(super) fn reset(&self, bytes: Option<usize>, callback: Option<Callback>) {
         self.bytes.store(bytes.map_or(NO_LIMIT, |bytes| bytes.min(NO_LIMIT - 1)), Relaxed);
-        self.booked.store(0, Relaxed);
+        self.taken.store(0, Relaxed);
         self.passed_at.store(0, Relaxed);
         self.is_marked.store(false, Relaxed);
         self.is_stopped.store(false, Relaxed);
@@ -55,8 +56,12 @@ impl Limit {
         }
     }
 
+    pub(super) fn forget_bookings(&self, live: isize) {
+        self.taken.store(live, Relaxed);
+    }
+
     #[inline]
-    pub(super) fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
     }
 
@@ -82,15 +87,22 @@ pub(crate) struct Shortfall {
 pub(crate) struct Booking {
     account: &'static Record,
     bytes: usize,
-    levels: usize,
+}
+
+impl Booking {
+    /// Gives up to `bytes` of it to the caller, who posts a charge in their place.
+    #[inline]
+    pub(crate) fn spend(&mut self, bytes: usize) -> isize {
+        let spent = bytes.min(self.bytes);
+        self.bytes -= spent;
+        spent as isize
+    }
 }
 
 impl Drop for Booking {
+    #[inline]
     fn drop(&mut self) {
-        for account in self.account.lineage().take(self.levels).filter(|it| it.limit().is_some()) {
-            // Release pairs with the Acquire in `book`: who misses the booking sees the charge.
-            account.limit.booked.fetch_sub(self.bytes, Release);
-        }
+        self.account.unbook(self.bytes as isize);
     }
 }
 
@@ -112,39 +124,66 @@ impl Record {
 
     /// What may still be posted before this account or one above it passes its limit.
     pub(crate) fn room(&'static self) -> isize {
-        let room = |account: &Self| {
-            let taken =
-                account.posted_live().wrapping_add_unsigned(account.limit.booked.load(Relaxed));
-            (account.limit_in_force() as isize).wrapping_sub(taken)
-        };
+        let room = |it: &Self| it.limit_in_force() as isize - it.limit.taken.load(Relaxed);
         self.lineage().map(room).min().unwrap_or(0)
+    }
+
+    fn limits(&'static self) -> impl Iterator<Item = &'static Limit> {
+        self.lineage().map(|account| &account.limit).filter(|limit| limit.bytes() != NO_LIMIT)
+    }
+
+    #[inline]
+    pub(crate) fn unbook(&'static self, bytes: isize) {
+        if bytes != 0 {
+            self.limits().for_each(|limit| _ = limit.taken.fetch_sub(bytes, Relaxed));
+        }
     }
 
     /// Makes sure of room for `bytes`, beside what the calling thread has `unposted`.
     pub(crate) fn book(&'static self, bytes: usize, unposted: isize) -> Result<Booking, Shortfall> {
-        let mut booking = Booking { account: self, bytes, levels: 0 };
+        let bytes = bytes.min(NO_LIMIT);
+        let mut booked_on = 0;
         for account in self.lineage() {
             let limit = account.limit_in_force();
-            let live = || account.posted_live().wrapping_add(unposted).max(0) as usize;
-            let fits = |booked: usize| {
-                let with_these = booked.saturating_add(bytes);
-                (live().saturating_add(with_these) <= limit).then_some(with_these)
+            let with_these = |taken: isize| Some(taken + bytes as isize);
+            let fits = |taken| with_these(taken).filter(|all| all + unposted <= limit as isize);
+            let outcome = match account.limit() {
+                Some(_) => {
+                    account.limit.taken.try_update(Relaxed, Relaxed, fits).map(|_| booked_on += 1)
+                }
+                None if limit == 0 => Err(account.posted_live()),
+                None => Ok(()),
             };
-            let has_room = match account.limit() {
-                Some(_) => account.limit.booked.try_update(Acquire, Acquire, fits).is_ok(),
-                None => limit > 0,
-            };
-            if !has_room {
-                return Err(Shortfall { limit, live: live() });
+            if let Err(taken) = outcome {
+                self.limits()
+                    .take(booked_on)
+                    .for_each(|it| _ = it.taken.fetch_sub(bytes as isize, Relaxed));
+                return Err(Shortfall { limit, live: (taken + unposted).max(0) as usize });
             }
-            booking.levels += 1;
         }
-        Ok(booking)
+        Ok(Booking { account: self, bytes })
+    }
+
+    /// Counts a posting to `charged` against this account's limit, in place of `booked` bytes.
+    #[inline]
+    pub(super) fn take_room(
+        &'static self,
+        charged: &'static Self,
+        posting: Posting,
+        booked: isize,
+    ) {
+        if let Some(limit) = self.limit() {
+            let highest =
+                self.limit.taken.fetch_add(posting.net - booked, Relaxed) - booked + posting.high;
+            if posting.high > 0 && highest > limit as isize {
+                charged.mark_up_to(self, highest as usize);
+            }
+        }
     }
 
     /// This account's work has taken `limited`, which is it or above it, to `live` bytes.
     #[cold]
-    pub(super) fn mark_up_to(&'static self, limited: &'static Self, live: usize) {
+    fn mark_up_to(&'static self, limited: &'static Self, live: usize) {
         limited.limit.passed_at.store(live, Relaxed);
         let below = self.lineage().take_while(|account| !account.is(limited));
         below.chain([limited]).for_each(|account| account.limit.is_marked.store(true, Relaxed));
@@ -152,6 +191,7 @@ impl Record {
 
     pub(crate) fn stop(&self) {
         self.limit.is_stopped.store(true, Relaxed);
+        self.limit.is_marked.store(true, Relaxed);
     }
 
     fn error(&self, live: usize, is_stopped: bool) -> AccountError {
@@ -163,14 +203,13 @@ impl Record {
     pub(crate) fn check(&'static self) -> Result<(), AccountError> {
         let is_marked = self.is_marked();
         for account in self.lineage() {
-            let (live, passed_at) =
-                (account.posted_live().max(0) as usize, account.limit.passed_at.load(Relaxed));
+            let passed_at = account.limit.passed_at.load(Relaxed);
             if is_marked && passed_at != 0 {
                 return Err(account.error(passed_at, false));
             }
             let is_stopped = account.limit.is_stopped.load(Relaxed);
-            if is_stopped || live > account.limit.bytes() {
-                return Err(account.error(live, is_stopped));
+            if is_stopped || account.limit.taken.load(Relaxed) > account.limit.bytes() as isize {
+                return Err(account.error(account.posted_live().max(0) as usize, is_stopped));
             }
         }
         Ok(())

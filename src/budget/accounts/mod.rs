@@ -2,13 +2,14 @@
 //!
 //! A block carries only its account's id, so records lie in a table and are never unmapped. A record is
 //! used again once it has neither handles nor blocks. The allocation path calls all of this but
-//! [`Handle::open`], so it allocates nothing and never unwinds.
+//! [`Handle::open`] and the wakers, so it allocates nothing and never unwinds.
 
 mod figures;
 mod handle;
 mod limits;
 mod record;
 mod table;
+mod wakers;
 
 pub(crate) use figures::{Figures, Posting};
 pub(crate) use handle::{Handle, Settings};

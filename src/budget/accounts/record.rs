@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use super::figures::NodeShare;
 use super::limits::Limit;
 use super::table;
+use super::wakers::Wakers;
 use crate::os::StaticRef;
 use crate::stats::{AccountName, AccountRow};
 
@@ -38,6 +39,7 @@ pub(crate) struct Record {
     pub(super) row: AccountRow,
     pub(super) first_share: NodeShare,
     pub(super) limit: Limit,
+    pub(super) wakers: Wakers,
 }
 
 impl Record {
@@ -55,6 +57,7 @@ impl Record {
             row,
             first_share: NodeShare::new(),
             limit: Limit::new(),
+            wakers: Wakers::default(),
         }
     }
 

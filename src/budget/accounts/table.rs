@@ -72,6 +72,10 @@ pub(crate) fn for_each_listed(mut visit: impl FnMut(ListedAccount)) {
 }
 
 /// A child's shared rows were copied a moment before the fork, and its records at the fork.
-pub(crate) fn recount_in_child() {
-    CHUNKS.iter().map_while(StaticRef::get).flatten().for_each(Record::recount);
+pub(crate) fn recount_in_child(has_own_rows: bool) {
+    CHUNKS
+        .iter()
+        .map_while(StaticRef::get)
+        .flatten()
+        .for_each(|record| record.recount(has_own_rows));
 }

@@ -1,7 +1,9 @@
 //! Futures and streams that are inside an account whenever they run, on any runtime.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
 
 use futures_core::Stream;
 use pin_project_lite::pin_project;
@@ -40,14 +42,14 @@ impl<W> Charged<W> {
     /// `None` if the work has been dropped.
     fn step<T>(self: Pin<&mut Self>, step: impl FnOnce(Pin<&mut W>) -> T) -> Option<T> {
         let this = self.project();
-        let _inside = AccountGuard::new(this.account.as_ref(), false);
+        let _inside = AccountGuard::for_a_call(this.account.as_ref(), false);
         this.work.as_pin_mut().map(step)
     }
 
     fn drop_work(self: Pin<&mut Self>) {
         let mut this = self.project();
         if this.work.is_some() {
-            let _inside = AccountGuard::new(this.account.as_ref(), false);
+            let _inside = AccountGuard::for_a_call(this.account.as_ref(), false);
             this.work.set(None);
         }
     }
@@ -89,23 +91,51 @@ pin_project! {
     pub struct Limited<W> {
         #[pin]
         inner: Charged<W>,
+        alarm: Alarm,
+    }
+}
+
+/// Has a task woken when its account must stop.
+#[derive(Debug, Default)]
+struct Alarm(Option<(Account, usize, Waker)>);
+
+impl Alarm {
+    fn set(&mut self, account: &Account, waker: &Waker) {
+        // Relaxed: the keys need only differ.
+        static NEXT_KEY: AtomicUsize = AtomicUsize::new(0);
+        let key = match &self.0 {
+            Some((_, _, known)) if known.will_wake(waker) => return,
+            Some((_, key, _)) => *key,
+            None => NEXT_KEY.fetch_add(1, Relaxed),
+        };
+        Account::outside(|| account.0.record().set_waker(key, Some(waker.clone())));
+        self.0 = Some((account.clone(), key, waker.clone()));
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(account, key, _)| account.0.record().set_waker(*key, None));
     }
 }
 
 impl<W> Limited<W> {
     pub(super) fn new(account: Account, work: W) -> Self {
-        Self { inner: Charged::new(Some(account), work) }
+        Self { inner: Charged::new(Some(account), work), alarm: Alarm::default() }
     }
 
     fn step<T>(
         self: Pin<&mut Self>,
-        step: impl FnOnce(Pin<&mut Charged<W>>) -> Poll<T>,
+        context: &mut Context<'_>,
+        step: impl FnOnce(Pin<&mut Charged<W>>, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, AccountError>> {
-        let mut inner = self.project().inner;
+        let this = self.project();
+        let mut inner = this.inner;
         inner.as_mut().check()?;
-        let polled = step(inner.as_mut());
+        let polled = step(inner.as_mut(), context);
         // The next poll may be long in coming, and the memory should not wait for it.
         if polled.is_pending() {
+            inner.account.iter().for_each(|account| this.alarm.set(account, context.waker()));
             inner.check()?;
         }
         polled.map(Ok)
@@ -116,7 +146,7 @@ impl<F: Future> Future for Limited<F> {
     type Output = Result<F::Output, AccountError>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.step(|inner| inner.poll(context))
+        self.step(context, Future::poll)
     }
 }
 
@@ -128,7 +158,7 @@ impl<S: Stream> Stream for Limited<S> {
         if self.inner.work.is_none() {
             return Poll::Ready(None);
         }
-        let polled = self.as_mut().step(|inner| inner.poll_next(context)).map(Result::transpose);
+        let polled = self.as_mut().step(context, Stream::poll_next).map(Result::transpose);
         if let Poll::Ready(None) = polled {
             self.project().inner.drop_work();
         }

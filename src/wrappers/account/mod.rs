@@ -2,18 +2,19 @@
 
 mod builder;
 mod future;
+mod guard;
 mod stats;
 
 use std::fmt;
-use std::marker::PhantomData;
 
 pub use builder::AccountBuilder;
 pub use future::{Charged, Limited};
+pub use guard::AccountGuard;
 pub use stats::{AccountStats, Usage};
 
 pub use crate::budget::accounts::AccountError;
 use crate::budget::accounts::{self, Handle};
-use crate::pool::{Entered, Thread};
+use crate::pool::Thread;
 use crate::stack;
 use crate::types::{Error, NodeId};
 
@@ -87,19 +88,20 @@ impl Account {
     ///
     /// Do not hold one across an `await`: use [`charge`](Self::charge) or [`enforce`](Self::enforce).
     pub fn enter(&self) -> AccountGuard {
-        AccountGuard::new(Some(self), false)
+        AccountGuard::new(Some(self))
     }
 
     /// Runs `work` inside this account.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _inside = self.enter();
+        let _inside = AccountGuard::for_a_call(Some(self), false);
         work()
     }
 
     /// As [`run`](Self::run), but an allocation that would pass a limit fails, and marks nothing.
     ///
     /// **Rust aborts the process if most allocations fail**, so `work` should make only those that
-    /// return an error, such as `try_reserve`.
+    /// return an error, such as `try_reserve`. Pools and buffers refuse by themselves: call those through
+    /// `run`, since they allocate a little besides.
     ///
     /// ```
     /// # #[global_allocator]
@@ -113,13 +115,13 @@ impl Account {
     /// # }
     /// ```
     pub fn run_refusing<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _inside = AccountGuard::new(Some(self), true);
+        let _inside = AccountGuard::for_a_call(Some(self), true);
         work()
     }
 
     /// Runs `work` outside all accounts, as for a cache that one request fills for everyone.
     pub fn outside<T>(work: impl FnOnce() -> T) -> T {
-        let _outside = AccountGuard::new(None, false);
+        let _outside = AccountGuard::for_a_call(None, false);
         work()
     }
 
@@ -127,7 +129,7 @@ impl Account {
     pub fn carry<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
         let account = Self::current();
         move || {
-            let _inside = AccountGuard::new(account.as_ref(), false);
+            let _inside = AccountGuard::for_a_call(account.as_ref(), false);
             work()
         }
     }
@@ -153,13 +155,15 @@ impl Account {
     #[inline]
     pub fn check(&self) -> Result<(), AccountError> {
         let record = self.0.record();
-        record.check().inspect_err(|_| stack::run_due_callbacks(Thread::current(), record))
+        record.check().inspect_err(|_| stack::tell_of_mark(record))
     }
 
     /// Makes [`check`](Self::check) fail from now on, here and in all accounts below, as for a victim that
-    /// a pressure callback has chosen. It wakes nothing: the work ends at its next poll or check.
+    /// a pressure callback has chosen. It wakes this account's [`Limited`] work, but not from inside a callback: then
+    /// that ends at its next poll, or when another thread leaves or checks the account.
     pub fn stop(&self) {
         self.0.record().stop();
+        stack::tell_of_mark(self.0.record());
     }
 
     /// Its figures, with those of all accounts below it.
@@ -210,31 +214,3 @@ impl fmt::Debug for Account {
 // A panic leaves an account's figures right, and its callback is called at most once.
 impl std::panic::UnwindSafe for Account {}
 impl std::panic::RefUnwindSafe for Account {}
-
-/// Returns the thread to the account that it was in before when dropped; see [`Account::enter`].
-#[must_use = "the thread leaves the account when the guard is dropped"]
-pub struct AccountGuard {
-    before: Entered,
-    not_send: PhantomData<*const ()>,
-}
-
-impl AccountGuard {
-    #[inline]
-    pub(crate) fn new(account: Option<&Account>, refuses: bool) -> Self {
-        let next = Entered { account: account.map(|account| account.0.clone()), refuses };
-        Self { before: Thread::current().swap_account(next), not_send: PhantomData }
-    }
-}
-
-impl Drop for AccountGuard {
-    #[inline]
-    fn drop(&mut self) {
-        Thread::current().swap_account(std::mem::take(&mut self.before));
-    }
-}
-
-impl fmt::Debug for AccountGuard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AccountGuard").finish_non_exhaustive()
-    }
-}

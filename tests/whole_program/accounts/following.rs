@@ -2,7 +2,10 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Wake, Waker};
 
 use futures_core::Stream;
 
@@ -48,6 +51,28 @@ fn a_limited_future_ends_with_the_error_and_drops_its_work() {
     stopped.stop();
     assert!(matches!(poll(second.as_mut()), Poll::Ready(Err(error)) if error.is_stopped()));
     assert_eq!([live(&greedy), live(&stopped)], [0, 0]);
+}
+
+#[test]
+fn a_sleeping_future_is_woken_when_other_work_passes_the_limit() {
+    struct Flag(AtomicBool);
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let pass: fn(&Account) = |query| {
+        Account::builder("operator").parent(query).build().unwrap().run(|| drop(block(2 * MIB)));
+    };
+    for end in [pass, Account::stop] {
+        let (query, flag) = (limited("query", MIB), Arc::new(Flag(false.into())));
+        let mut future = pin!(query.enforce(pending::<()>()));
+        assert!(poll(future.as_mut()).is_pending());
+        assert!(future.as_mut().poll(&mut Context::from_waker(&flag.clone().into())).is_pending());
+        assert!(!flag.0.load(SeqCst));
+        end(&query);
+        assert!(flag.0.load(SeqCst) && matches!(poll(future), Poll::Ready(Err(_))));
+    }
 }
 
 #[test]

@@ -76,6 +76,23 @@ fn guards_nest_and_work_can_step_outside() {
 }
 
 #[test]
+fn guards_may_be_dropped_in_any_order() {
+    let accounts = [account("a"), account("b"), account("c")];
+    for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let mut guards = accounts.each_ref().map(|account| Some(account.enter()));
+        for index in order {
+            guards[index] = None;
+            let newest = guards.iter().rposition(Option::is_some).map(|index| &accounts[index]);
+            assert_eq!(Account::current().as_ref(), newest);
+        }
+    }
+    let escaped = limited("full", 0).run_refusing(|| accounts[0].enter());
+    assert_eq!(Account::current(), None);
+    accounts[1].run(|| (drop(escaped), block(MIB)));
+    assert_eq!((Account::current(), accounts[1].stats().peak_bytes()), (None, MIB));
+}
+
+#[test]
 fn an_account_outlives_its_handles_and_its_thread() {
     let tenant = account("tenant");
     let request = Account::builder("request").parent(&tenant).build().unwrap();
@@ -149,7 +166,7 @@ fn the_log_and_its_report_name_the_account() {
 fn c_has_accounts() {
     let scratch = Scratch::new();
     let program = scratch.compile("accounts.c", "accounts", &[scratch.library().to_str().unwrap()]);
-    for case in ["counts", "refuses", "stale_handles_are_harmless", "forks"] {
+    for case in ["counts", "refuses", "stale_handles_are_harmless", "forks", "races"] {
         succeed(scratch.preloaded(&program).arg(case));
     }
 }

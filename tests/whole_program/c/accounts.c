@@ -106,10 +106,38 @@ static void forks(void) {
     CHECK(numapool_account_live_bytes(account) == MIB + KIB && numapool_account_peak_bytes(account) == MIB + KIB);
 }
 
+static _Atomic int is_done;
+
+static void *churn(void *account) {
+    numapool_account_enter(account);
+    while (!is_done) free(malloc(MIB));
+    return NULL;
+}
+
+/* Only one of the threads' blocks fits at a time, and a small one always fits beside it. */
+static void races(void) {
+    numapool_account *account = numapool_account_new("request", 3 * MIB / 2);
+    pthread_t threads[2];
+    for (int i = 0; i < 2; i++) CHECK(pthread_create(&threads[i], NULL, churn, account) == 0);
+    numapool_account_enter(account);
+    for (int i = 0; i < 100000; i++) {
+        int status;
+        CHECK((blocks[0] = malloc(40000)));
+        free(blocks[0]);
+        if (i % 2500 != 0) continue;
+        /* A child has the others' blocks, but not their bookings. */
+        if (fork() == 0) _exit(numapool_account_live_bytes(account) == 0 && !malloc(MIB));
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+    is_done = 1;
+    CHECK(numapool_account_peak_bytes(account) <= 3 * MIB / 2);
+}
+
 int main(int argc, char **argv) {
     CASE(counts)
     CASE(refuses)
     CASE(stale_handles_are_harmless)
     CASE(forks)
+    CASE(races)
     return 2;
 }
