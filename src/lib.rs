@@ -82,3 +82,8 @@ struct PlacementGuide;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]
 struct Tutorial;
+
+/// Runs the guide's examples with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/accounts.md")]
+struct AccountsGuide;

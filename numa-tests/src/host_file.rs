@@ -8,7 +8,11 @@ use serde_json::Value;
 
 /// The command-line tool, built on demand.
 pub const NUMAPOOL: HostFile = HostFile::new("numapool", || {
-    cargo_build(&["--package", "numapool", "--bin", "numapool"], "numapool")
+    // With this crate's features, so that the library is not built again.
+    cargo_build(
+        &["--package", "numapool", "--package", "numa-tests", "--bin", "numapool"],
+        "numapool",
+    )
 });
 
 /// The `malloc` replacement, built on demand.

@@ -75,6 +75,8 @@ pub(crate) struct Steering {
     pub(crate) committed_then: Cell<usize>,
     /// The node that a guard has chosen, plus one.
     chosen_node: Cell<u32>,
+    /// The node that the request under way is for, plus one, where its pool does not show that.
+    asked_node: Cell<u32>,
     /// The answer, packed by `Route::pack`.
     pub(crate) route: Cell<u32>,
     /// Which nodes' CPUs the thread can run on, likewise.
@@ -88,6 +90,7 @@ impl Steering {
             trusted_until: Cell::new(0),
             committed_then: Cell::new(0),
             chosen_node: Cell::new(0),
+            asked_node: Cell::new(0),
             route: Cell::new(0),
             confinement: Cell::new(0),
         }
@@ -160,6 +163,20 @@ impl Thread {
 
     pub(crate) fn chosen_node(&self) -> Option<NodeId> {
         self.steering.chosen_node.get().checked_sub(1).map(NodeId::new)
+    }
+
+    /// The node that the request under way is for, if a guard or `asking_for` has said.
+    pub(crate) fn asked_node(&self) -> Option<NodeId> {
+        self.steering.asked_node.get().checked_sub(1).map(NodeId::new).or(self.chosen_node())
+    }
+
+    /// Tells the heap profiler which node `request` is for. That must not unwind.
+    #[inline]
+    pub(crate) fn asking_for<T>(&self, node: NodeId, request: impl FnOnce() -> T) -> T {
+        let before = self.steering.asked_node.replace(node.get().saturating_add(1));
+        let outcome = request();
+        self.steering.asked_node.set(before);
+        outcome
     }
 
     pub(crate) fn choose_node(&self, node: Option<NodeId>) {

@@ -67,8 +67,11 @@ impl Entry {
             return stack::allocate(self.pool, thread, request);
         }
         let mut has_guessed = false;
-        try_briefly(self.pool, thread, request, &mut has_guessed)
-            .or_else(|refusal| self.spill(thread, request, refusal, has_guessed, narrow))
+        try_briefly(self.pool, thread, request, &mut has_guessed).or_else(|refusal| {
+            thread.asking_for(self.pool.node(), || {
+                self.spill(thread, request, refusal, has_guessed, narrow)
+            })
+        })
     }
 
     /// Tries the other nodes, nearest first. Before the request fails, those that were only

@@ -35,12 +35,15 @@ fn record(pool: &Pool, thread: &Thread, block: Candidate, interval: usize) {
     let name = account.map(Record::name);
     let is_global =
         matches!(pool.counters().identity(), Some((PoolKind::Global | PoolKind::Unplaced, _)));
+    let asked = thread.asked_node().or(Some(pool.node()).filter(|_| !is_global));
+    let is_node_named = asked == Some(pool.node());
     let sample = Sampled {
         address,
         size,
         node: source.policy().map(|_| pool.node()),
-        asker: thread.home(),
-        is_node_named: !is_global || thread.chosen_node().is_some(),
+        // A block that has spilled is remote from the node that it was asked of.
+        asker: asked.filter(|_| !is_node_named).unwrap_or_else(|| thread.home()),
+        is_node_named,
         account: name.as_ref().map_or(&[], |name| name.as_str().as_bytes()),
         interval,
     };

@@ -153,7 +153,8 @@ fn the_library_needs_only_libc_and_exports_only_its_interface() {
         __libc_memalign __libc_valloc __libc_pvalloc numapool_alloc_on_node numapool_free \
         numapool_node_of numapool_pin numapool_get_watermarks numapool_set_limit
         numapool_profile_start numapool_profile_stop numapool_profile_on_refusal
-        numapool_profile_at_exit numapool_last_refusal";
+        numapool_profile_at_exit numapool_last_refusal numapool_account_new numapool_account_enter
+        numapool_account_live_bytes numapool_account_peak_bytes numapool_account_release";
     assert_eq!(plain, expected.split_whitespace().collect());
 }
 

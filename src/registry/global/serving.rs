@@ -52,7 +52,8 @@ pub(crate) fn allocate_on(node: crate::types::NodeId, request: Request) -> Optio
     let entry = REGISTRY.slot(node).and_then(|slot| routing::named_entry(slot, thread)).ok()?;
     let when_full =
         if entry.when_full == WhenFull::Spill { WhenFull::Fail } else { entry.when_full };
-    serve(entry, thread, request, when_full).map_err(Refused::into_error).ok()
+    let served = thread.asking_for(node, || serve(entry, thread, request, when_full));
+    served.map_err(Refused::into_error).ok()
 }
 
 #[inline]
