@@ -1,4 +1,4 @@
-//! The log's file, which holds only whole lines whatever happens to a write.
+//! The files of logs and dumps. A log holds only whole lines, whatever happens to a write.
 
 use std::fmt::Write;
 
@@ -18,65 +18,72 @@ fn c_path(path: &[u8]) -> Result<StackText, Errno> {
     if path.contains(&0) { Err(Errno::EINVAL) } else { text.push(path).map(|()| text) }
 }
 
-impl LogFile {
-    /// Fails with `EBUSY` if it is another process's log, and `EEXIST` if contents would be lost.
-    fn open(path: &StackText, may_replace: bool) -> Result<Self, Errno> {
-        let file = Descriptor::create(path.as_c_str())?;
-        if !file.claim() {
-            return Err(Errno::EBUSY);
+/// Opens an empty file that only its owner may read. Fails with `EBUSY` if another process is
+/// writing it, and `EEXIST` if contents would be lost.
+fn create(path: &StackText, may_replace: bool) -> Result<Descriptor, Errno> {
+    let file = Descriptor::create(path.as_c_str())?;
+    if !file.claim() {
+        return Err(Errno::EBUSY);
+    }
+    if let Some(len) = file.regular_len() {
+        if len > 0 && !may_replace {
+            return Err(Errno::EEXIST);
         }
-        let len = file.regular_len();
-        if let Some(len) = len {
-            if len > 0 && !may_replace {
-                return Err(Errno::EEXIST);
+        file.keep_to_owner()?;
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+/// Child processes inherit the variables, so no log or dump is ever replaced: the process's id is
+/// added to a name that is taken. `moved` learns the new name, unless the old one is still in use.
+pub(super) fn create_beside_others(
+    path: &mut StackText,
+    moved: fn(&[u8]),
+) -> Result<Descriptor, Errno> {
+    let obstacle = match create(path, false) {
+        Err(errno @ (Errno::EBUSY | Errno::EEXIST)) if !path.as_bytes().starts_with(b"/dev/") => {
+            errno
+        }
+        outcome => return outcome,
+    };
+    write!(path, ".{}", process::id()).or(Err(Errno::ENAMETOOLONG))?;
+    let stem = path.as_bytes().len();
+    for attempt in 2..100 {
+        match create(path, false) {
+            Err(Errno::EBUSY | Errno::EEXIST) => path.truncate(stem),
+            Ok(file) if obstacle == Errno::EEXIST => {
+                moved(path.as_bytes());
+                return Ok(file);
             }
-            file.keep_to_owner()?;
-            file.set_len(0)?;
+            outcome => return outcome,
         }
+        write!(path, ".{attempt}").or(Err(Errno::ENAMETOOLONG))?;
+    }
+    Err(Errno::EEXIST)
+}
+
+impl LogFile {
+    fn new(file: Descriptor, path: &StackText) -> Result<Self, Errno> {
         let link = StackText::format(format_args!("/proc/self/fd/{}", file.number()))?;
         let resolved = sys::read_link(link.as_c_str(), &mut [0; 1024]).and_then(c_path);
         let absolute_path = resolved.unwrap_or_else(|_| path.clone());
-        Ok(Self { file, absolute_path, is_regular: len.is_some(), len: 0 })
+        Ok(Self { is_regular: file.regular_len().is_some(), file, absolute_path, len: 0 })
     }
 
     pub(super) fn replace(path: &[u8]) -> Result<Self, Errno> {
-        Self::open(&c_path(path)?, true)
+        let path = c_path(path)?;
+        Self::new(create(&path, true)?, &path)
     }
 
     /// For `NUMAPOOL_LOG`.
     pub(super) fn beside_others(path: &[u8]) -> Result<Self, Errno> {
-        Self::under_free_name(path, |path| {
+        let mut path = c_path(path)?;
+        let file = create_beside_others(&mut path, |path| {
             let path = path.escape_ascii();
             process::warn(format_args!("NUMAPOOL_LOG's file exists; logging to {path}"));
-        })
-    }
-
-    /// Child processes inherit the variables, so no file is ever replaced: the process's id is added
-    /// to a name that is taken. `moved` learns the new name, unless the old one is still in use.
-    pub(super) fn under_free_name(path: &[u8], moved: fn(&[u8])) -> Result<Self, Errno> {
-        let mut path = c_path(path)?;
-        let obstacle = match Self::open(&path, false) {
-            Err(errno @ (Errno::EBUSY | Errno::EEXIST))
-                if !path.as_bytes().starts_with(b"/dev/") =>
-            {
-                errno
-            }
-            outcome => return outcome,
-        };
-        write!(path, ".{}", process::id()).or(Err(Errno::ENAMETOOLONG))?;
-        let stem = path.as_bytes().len();
-        for attempt in 2..100 {
-            match Self::open(&path, false) {
-                Err(Errno::EBUSY | Errno::EEXIST) => path.truncate(stem),
-                Ok(file) if obstacle == Errno::EEXIST => {
-                    moved(path.as_bytes());
-                    return Ok(file);
-                }
-                outcome => return outcome,
-            }
-            write!(path, ".{attempt}").or(Err(Errno::ENAMETOOLONG))?;
-        }
-        Err(Errno::EEXIST)
+        })?;
+        Self::new(file, &path)
     }
 
     fn intact_file(&mut self) -> Result<&Descriptor, Errno> {

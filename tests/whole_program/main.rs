@@ -18,6 +18,7 @@ mod profile;
 mod real_programs;
 mod report_page;
 mod run;
+mod sampling;
 mod support;
 #[cfg(all(feature = "rayon", feature = "tokio"))]
 mod thread_pools;

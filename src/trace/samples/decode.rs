@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, SystemTime};
 
-use super::key::{ADDRESS_BITS, Key, Weight};
+use super::key::{ADDRESS_BITS, Key, Weight, address_of};
 use super::layout::{self, Figures, Header, KEY_WORDS, OCCASION_EXIT, OCCASION_REFUSAL, Word};
 use super::raw::{Block, Estimate, Frame, Losses, Object, Occasion, RawProfile, Site};
 use crate::types::NodeId;
@@ -72,7 +72,7 @@ impl Tables<'_> {
         let is_whole = key.tags.hash(|index| words[index]) == site.hash.get();
         let tags = if is_whole { key.tags } else { key.tags.without_stack() };
         let frame = |&word: &u64| Frame {
-            address: word & ((1 << ADDRESS_BITS) - 1),
+            address: address_of(word),
             object: ((word >> ADDRESS_BITS) as usize)
                 .checked_sub(1)
                 .filter(|&index| index < self.objects.len()),

@@ -11,7 +11,7 @@ use super::layout::{
 };
 use crate::os::text::StackText;
 use crate::os::{self, Descriptor, Errno, LeafLock, process, sys};
-use crate::trace::file::LogFile;
+use crate::trace::file;
 
 /// Leaves room for process ids.
 pub(super) const LONGEST_PATH: usize = 960;
@@ -85,7 +85,7 @@ impl Dump {
         }
         let begun = u64::from(process::id()) * 2;
         let is_others = |progress: u64| (progress & !1 != begun).then_some(begun);
-        if self.progress.fetch_update(Relaxed, Relaxed, is_others).is_ok() {
+        if self.progress.try_update(Relaxed, Relaxed, is_others).is_ok() {
             self.write(store);
             let _ = self.progress.compare_exchange(begun, begun + 1, Relaxed, Relaxed);
         }
@@ -99,8 +99,8 @@ impl Dump {
     fn write(&self, store: &Store) {
         let mut path = self.path.lock().clone();
         let outcome = put_in_process_id(&mut path).and_then(|()| {
-            let file = LogFile::under_free_name(path.as_bytes(), |_| {})?;
-            process::without_signals(|| write_image(store, self.occasion, file.descriptor()))
+            let file = file::create_beside_others(&mut path, |_| {})?;
+            process::without_signals(|| write_image(store, self.occasion, &file))
         });
         if let Err(errno) = outcome {
             let path = path.as_bytes().escape_ascii();

@@ -1,10 +1,16 @@
 //! What tells one site from another, packed into words, and what a sample stands for.
 
+use std::ops::Range;
+
 use super::layout::{ACCOUNT_WORDS, KEY_WORDS, MOST_FRAMES, Word};
 use crate::os::MAX_NODES;
 
 /// A frame is its address, with its object's number above these bits; 0 for none.
 pub(super) const ADDRESS_BITS: u32 = 48;
+
+pub(super) fn address_of(frame: u64) -> u64 {
+    frame & ((1 << ADDRESS_BITS) - 1)
+}
 
 const FIRST_FRAME: usize = 1 + ACCOUNT_WORDS;
 
@@ -38,10 +44,15 @@ impl Tags {
         Self { depth: 0, is_cut_short: 1, ..self.without_account() }
     }
 
+    /// Where the frames are in a key.
+    pub(super) fn frames(self) -> Range<usize> {
+        FIRST_FRAME..FIRST_FRAME + usize::from(self.depth).min(MOST_FRAMES)
+    }
+
     /// Where the words that count are in a key.
-    fn parts(self) -> [std::ops::Range<usize>; 2] {
+    fn parts(self) -> [Range<usize>; 2] {
         let account = usize::from(self.account_bytes).div_ceil(8).min(ACCOUNT_WORDS);
-        [1..1 + account, FIRST_FRAME..FIRST_FRAME + usize::from(self.depth).min(MOST_FRAMES)]
+        [1..1 + account, self.frames()]
     }
 
     /// The hash of a key with these tags, whose other words `word` gives. Sites are told apart by

@@ -183,7 +183,7 @@ pub(super) struct RuleSlot {
 /// the image is ever read from outside.
 #[repr(C)]
 pub(super) struct Store {
-    pub(super) rules: [[RuleSlot; 2]; 1 << 14],
+    pub(super) rules: [[RuleSlot; 2]; 1 << 13],
     /// The first record of each hash chain, plus one.
     pub(super) site_chains: [Word; 1 << 14],
     pub(super) block_chains: [Word; 1 << 16],
@@ -191,6 +191,8 @@ pub(super) struct Store {
     pub(super) free_blocks: Word,
     /// Where the search for a site to reuse goes on.
     pub(super) hand: Word,
+    /// The site of the latest sample.
+    pub(super) latest_site: Word,
     pub(super) image: Image,
 }
 

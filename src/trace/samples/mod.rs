@@ -29,7 +29,7 @@ use bytemuck::Zeroable;
 #[cfg(numapool_preload)]
 pub(crate) use dump::{AT_EXIT, Dump, ON_REFUSAL};
 #[cfg(any(test, feature = "pprof"))]
-pub(crate) use raw::{Block, Estimate, Frame, Losses, Object, Occasion, RawProfile, Site};
+pub(crate) use raw::{Block, Estimate, Frame, Object, Occasion, RawProfile, Site};
 pub(crate) use switches::explained::{dump_on_refusal, start};
 #[cfg(numapool_preload)]
 pub(crate) use switches::{ask_for, turn_on};
@@ -80,6 +80,7 @@ impl Sampled<'_> {
 
 impl Store {
     fn record(&self, sample: &Sampled<'_>) -> bool {
+        self.prefetch_likely_rules();
         let mut key = Key::zeroed();
         let (depth, is_whole) = self.walk(&mut key.frames);
         sample.describe(&mut key, depth, is_whole);

@@ -148,11 +148,6 @@ impl RawProfile {
         })
     }
 
-    /// Whether a file that starts with these bytes, 16 or more, is a dump.
-    pub(crate) fn is_dump(start: &[u8]) -> bool {
-        start.starts_with(&MAGIC)
-    }
-
     pub(crate) fn from_dump(mut dump: impl Read) -> Result<Self, Error> {
         read_image(&mut dump, None, |_, _| Ok(()))
             .map_err(|error| Error::new(ErrorKind::File, format!("cannot read the dump: {error}")))

@@ -5,7 +5,9 @@ use std::sync::atomic::fence;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
+use super::key::{Tags, address_of};
 use super::layout::{RuleSlot, Store};
+use crate::os;
 
 /// Where the caller's stack pointer is. DWARF calls that the CFA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, CheckedBitPattern, NoUninit)]
@@ -100,6 +102,15 @@ impl Store {
     pub(super) fn cached_rule(&self, address: usize) -> Option<Rule> {
         let [first, second] = self.slots(address);
         first.get(address).or_else(|| second.get(address))
+    }
+
+    /// By the next sample the rules have left the CPU's caches, and a walk would wait for each in
+    /// turn. Stacks mostly share their frames, so this fetches those of the last one all at once.
+    pub(super) fn prefetch_likely_rules(&self) {
+        let key = &self.image.sites[self.latest_site.usize()].key;
+        for frame in &key[Tags::of(key).frames()] {
+            os::prefetch(self.slots(address_of(frame.get()) as usize).as_ptr().addr());
+        }
     }
 
     /// Replaces this address's old rule, or else the two slots take turns.

@@ -79,6 +79,7 @@ impl Store {
             header.dropped_bytes.add(weight.bytes);
             return false;
         };
+        self.latest_site.set(index as u64);
         let (site, node) = self.before_change(index);
         site.live.add(weight);
         site.total.add(weight);

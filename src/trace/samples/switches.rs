@@ -76,7 +76,7 @@ pub(crate) fn start_from_environment() {
     let mut interval = config::wanted_sample_interval();
     for (name, dump) in [("PROFILE_ON_REFUSAL", &ON_REFUSAL), ("PROFILE_AT_EXIT", &AT_EXIT)] {
         config::with_path(name, &mut |path| match set_path(dump, Some(path)) {
-            Ok(()) => interval = interval.or(Some(DEFAULT_INTERVAL)),
+            Ok(()) => interval = interval.or(STORE.get().is_none().then_some(DEFAULT_INTERVAL)),
             Err(errno) => {
                 let (path, reason) = (path[..path.len().min(200)].escape_ascii(), errno.desc());
                 process::warn(format_args!("NUMAPOOL_{name}={path} is ignored: {reason}"));

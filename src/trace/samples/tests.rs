@@ -155,7 +155,7 @@ fn a_walk_agrees_with_libgccs() {
             let (depth, is_whole) = store.walk(&mut ours);
             // SAFETY: the array has room for that many.
             let count = unsafe { libc::backtrace(theirs.as_mut_ptr(), MOST_FRAMES as i32) };
-            let ours = ours[2..depth].iter().map(|frame| (frame << 16 >> 16) as usize + 1);
+            let ours = ours[2..depth].iter().map(|&frame| key::address_of(frame) as usize + 1);
             let theirs = theirs[1..count as usize].iter().map(|address| address.addr());
             assert!(is_whole && depth > 20);
             assert_eq!(Vec::from_iter(ours), Vec::from_iter(theirs.filter(|&it| it != 0)));
@@ -214,7 +214,6 @@ fn a_dump_of_the_first_version_reads_as_todays_does() {
     store.remove(0x20000);
 
     for dump in [&dump_of(store), SAMPLE_DUMP] {
-        assert!(RawProfile::is_dump(dump));
         let profile = RawProfile::from_dump(dump).unwrap();
         assert_eq!((profile.occasion, profile.interval), (Occasion::Refusal, 4096));
         let ([first, second], [block]) = (&profile.sites[..], &profile.blocks[..]) else {
