@@ -1,9 +1,10 @@
 //! Makes a profile from the raw samples, their symbols and the nodes of their pages.
 
 use std::collections::BTreeMap;
+use std::time::UNIX_EPOCH;
 
 use super::files::Files;
-use super::model::{Located, Profile, Sample, Tally};
+use super::model::{Binary, Located, Location, Profile, Sample, Tally};
 use super::pages;
 use super::stacks::Stacks;
 use crate::trace::samples::{Estimate, Occasion, RawProfile, Site};
@@ -35,9 +36,11 @@ pub(super) fn assemble(raw: &RawProfile, running: Option<u32>) -> Profile {
     for (site, parts) in raw.sites.iter().zip(parts_by_site(raw, &nodes)) {
         samples.extend(samples_of(site, stacks.of(site), parts));
     }
-    let Stacks { binaries, locations, .. } = stacks;
+    let Stacks { mut binaries, mut locations, .. } = stacks;
+    put_program_first(&mut binaries, &mut locations);
     Profile {
         pid: running.unwrap_or(raw.pid),
+        time_nanos: raw.taken.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
         interval: raw.interval,
         dropped_samples: raw.losses.dropped_samples,
         located,
@@ -45,6 +48,16 @@ pub(super) fn assemble(raw: &RawProfile, running: Option<u32>) -> Profile {
         binaries,
         locations,
         samples,
+    }
+}
+
+/// pprof takes the first mapping for the program's.
+fn put_program_first(binaries: &mut [Binary], locations: &mut [Location]) {
+    let is_program = |it: &Binary| it.path.starts_with('/') && !it.file_name().contains(".so");
+    let Some(program) = binaries.iter().position(is_program) else { return };
+    binaries[..=program].rotate_right(1);
+    for index in locations.iter_mut().flat_map(|it| &mut it.binary).filter(|it| **it <= program) {
+        *index = (*index + 1) % (program + 1);
     }
 }
 

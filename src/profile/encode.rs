@@ -112,6 +112,7 @@ pub(super) fn to_pprof(profile: &Profile) -> Vec<u8> {
         default_sample_type: encoder.text("inuse_space"),
         samples: profile.samples.iter().map(|sample| encoder.sample(sample)).collect(),
         period_type: Some(encoder.value_type(("space", "bytes"))),
+        time_nanos: profile.time_nanos,
         period: profile.interval,
         comments: profile.notes.iter().map(|note| encoder.text(note)).collect(),
         extras: Some(ProfileExtras {

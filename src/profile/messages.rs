@@ -23,6 +23,8 @@ pub(super) struct Profile {
     pub functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
     pub strings: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    pub time_nanos: u64,
     #[prost(message, optional, tag = "11")]
     pub period_type: Option<ValueType>,
     #[prost(uint64, tag = "12")]

@@ -5,6 +5,8 @@ use std::ops::AddAssign;
 #[derive(Debug, Default)]
 pub(super) struct Profile {
     pub pid: u32,
+    /// When it was taken, in nanoseconds since 1970.
+    pub time_nanos: u64,
     pub interval: u64,
     pub dropped_samples: u64,
     pub located: Located,

@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod observing;
 mod output_files;
+mod profile;
 mod released;
 mod report;
 mod support;

@@ -78,6 +78,7 @@ fn assert_same_shape(actual: &Value, sample: &Value, path: &str) {
         }
         (Value::Number(it), Value::Number(sample)) if it.is_f64() == sample.is_f64() => {}
         (Value::String(_), Value::String(_)) | (Value::Bool(_), Value::Bool(_)) => {}
+        (Value::Null, Value::Null) => {}
         (Value::Null, _) if path.ends_with(".pages_on_node_pct") => {}
         _ => panic!("{path} is {actual}, but was like {sample}"),
     }

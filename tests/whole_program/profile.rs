@@ -113,6 +113,7 @@ fn a_stripped_program_gives_offsets_until_its_debug_file_is_there_even_once_repl
     let stripped = sites(&scratch, &pid);
     let offset = stripped[1]["function"].as_str().unwrap().strip_prefix("program+").unwrap();
     assert!(shell(&format!("addr2line -f -e away {offset}")).starts_with("fill_cache\n"));
+    assert_eq!(stripped[1]["binary"], path.canonicalize().unwrap().to_str().unwrap());
     assert_eq!(stripped[1]["build_id"], "abcdef01");
     assert!(large(&stripped).contains(&"exported_neighbour 1".to_owned()), "{stripped:?}");
 
@@ -183,6 +184,16 @@ fn a_program_that_aborts_when_refused_still_leaves_its_profile() {
     let complaint = text(&killed.arg("kill -9 $$").output().unwrap().stderr);
     assert!(complaint.contains("left no profile"), "{complaint}");
     assert_eq!(succeed(&mut numapool(&scratch, "profile heap.pb.gz")), table);
+}
+
+#[test]
+fn unchanged_python_names_its_functions() {
+    let Some(python) = installed("python3") else { return };
+    let scratch = Scratch::new();
+    let mut run = numapool(&scratch, "run --profile heap.pb.gz");
+    succeed(run.arg(python).args(["-c", "import json; bytearray(40 << 20)"]));
+    let largest = &large(&sites(&scratch, "heap.pb.gz --peak"))[0];
+    assert_eq!(largest, "PyByteArray_Resize 40");
 }
 
 #[test]

@@ -65,6 +65,7 @@ impl Decoder<'_> {
         let mut ways = [Located::ByPage, Located::ByMapping].into_iter();
         Some(Profile {
             pid: extras.pid,
+            time_nanos: message.time_nanos,
             interval: message.period,
             dropped_samples: extras.dropped_samples,
             located: ways.find(|&it| it as u32 == extras.located).unwrap_or_default(),

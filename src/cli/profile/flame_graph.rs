@@ -1,4 +1,4 @@
-//! A profile as a flame graph: a tower for each node, in that node's colour.
+//! A profile as a flame graph: a tree for each node, in that node's colour.
 //!
 //! inferno takes stacks as lines of text, gives meaning to some characters in them, and picks
 //! colours by name. So while it works, each name ends in a mark for its colour, and semicolons have
@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
-use inferno::flamegraph::{self, Options, TextTruncateDirection};
+use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
 use super::model::Profile;
 use super::text::{node_name, sampling, size};
@@ -55,6 +55,8 @@ pub fn draw(profile: &Profile, view: View) -> io::Result<Option<String>> {
     options.title = format!("{} of process {}: about {}", view.title(), profile.pid, size(total));
     options.subtitle =
         Some(as_text(&[&[sampling(profile)], &profile.notes[..]].concat().join(" ")));
+    // With the roots at the bottom, one deep stack would fill the first screen.
+    options.direction = Direction::Inverted;
     options.count_name = "bytes".to_owned();
     options.bgcolors = Some(BackgroundColor::Flat(Color::new(255, 255, 255)));
     options.text_truncate_direction = TextTruncateDirection::Right;

@@ -114,6 +114,8 @@ fn callers(share: &Share) -> Option<String> {
     let mut names: Vec<_> =
         named.map(|(frame, _)| &frame.name).filter(|it| *it != "_start").collect();
     names.dedup();
+    // A function can be inlined into a part of itself.
+    names.retain(|name| **name != share.calls[0].0.name);
     let names: Vec<_> = names.into_iter().take(CALLERS_SHOWN).map(|it| shortened(it)).collect();
     (!names.is_empty()).then(|| format!("from {}", names.join(", ")))
 }
