@@ -39,7 +39,9 @@ pub(crate) use cpu::prefetch;
 pub(crate) use descriptor::{Descriptor, post_in_maps, require_directory};
 pub(crate) use errors::{refusal_from, system_failure};
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
-pub(crate) use linux::{Linux, page_nodes, page_nodes_of};
+#[cfg(feature = "pprof")]
+pub(crate) use linux::page_nodes_of;
+pub(crate) use linux::{Linux, page_nodes};
 pub(crate) use lock::{Bell, LeafLock, Lock, Mutex, Once, Rank, Word, is_forking};
 #[cfg(feature = "hwloc")]
 pub(crate) use mask::MAX_CPUS;
