@@ -14,8 +14,21 @@ use super::room::KernelRooms;
 use super::snapshot::Snapshot;
 use crate::types::{Error, ErrorKind, NodeId};
 
-/// The pages are not counted again until this many times as long as the last count took.
-const REST_FACTOR: u32 = 20;
+/// When the pages were last counted, and what that cost.
+#[derive(Clone, Copy, Debug)]
+struct Count {
+    ended: Instant,
+    cpu_time: Duration,
+    /// The kernel's running total of resident pages, which costs nothing to read.
+    resident_pages: u64,
+}
+
+impl Count {
+    fn will_do(self, resident_pages: u64, now: Instant) -> bool {
+        let has_changed = resident_pages.abs_diff(self.resident_pages) > self.resident_pages / 8;
+        now < self.ended + self.cpu_time * if has_changed { 3 } else { 20 }
+    }
+}
 
 /// A process's id and the time of its start, which tells it from a later one with that id.
 type Process = (u32, u64);
@@ -25,7 +38,8 @@ type Process = (u32, u64);
 ///
 /// The kernel walks a process's page tables to count its pages, which takes time in proportion to
 /// them and meanwhile can hold up the process's `mmap` calls. So keep one observer for all readings.
-/// It repeats the last count of pages for 20 times as long as that took; the rest is always fresh.
+/// It repeats the last count of pages for 20 times as long as that took, or 3 times if their number
+/// has changed by an eighth. The rest is always fresh.
 ///
 /// ```
 /// let mut observer = numapool::Observer::new();
@@ -37,7 +51,7 @@ type Process = (u32, u64);
 #[derive(Debug, Default)]
 pub struct Observer {
     censuses: BTreeMap<Process, Census>,
-    next_census: Option<Instant>,
+    last_count: Option<Count>,
     /// A node stays in the figures once it has been there, so that no gauge is left at an old value.
     nodes: BTreeSet<NodeId>,
     last_counts: BTreeMap<Process, Counts>,
@@ -112,14 +126,19 @@ impl Observer {
     /// All are counted together, because each one's share of a page depends on the others.
     fn count_pages(&mut self, processes: &[Process]) {
         let has_some = processes.iter().any(|process| self.censuses.contains_key(process));
-        if has_some && self.next_census.is_some_and(|next| Instant::now() < next) {
+        let pages =
+            |&(pid, _): &Process| procfs::stat_field(&procfs::live_threads(pid).next()?, 24);
+        let resident_pages = processes.iter().filter_map(pages).sum();
+        if has_some && self.last_count.is_some_and(|it| it.will_do(resident_pages, Instant::now()))
+        {
             return;
         }
         let busy = || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
         let before = busy();
         let take = |&process: &Process| Some((process, Census::take(process.0).ok()?));
         self.censuses = processes.iter().filter_map(take).collect();
-        self.next_census = Some(Instant::now() + busy().saturating_sub(before) * REST_FACTOR);
+        let cpu_time = busy().saturating_sub(before);
+        self.last_count = Some(Count { ended: Instant::now(), cpu_time, resident_pages });
     }
 
     fn nodes_of(
@@ -167,5 +186,20 @@ impl Observer {
         }
         self.last_counts.retain(|process, _| alive.binary_search(process).is_ok());
         self.last_counts.extend(now);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_are_counted_again_sooner_when_their_number_has_changed() {
+        let (ended, second) = (Instant::now(), Duration::from_secs(1));
+        let count = Count { ended, cpu_time: second, resident_pages: 800 };
+        for (pages, rest) in [(800, 20), (900, 20), (901, 3), (600, 3)] {
+            assert!(count.will_do(pages, ended + second * (rest - 1)), "{pages}");
+            assert!(!count.will_do(pages, ended + second * rest), "{pages}");
+        }
     }
 }

@@ -20,8 +20,8 @@ use crate::present::escape;
 use crate::stat::notes;
 use watch::{Seen, SeenOnNode, Watch};
 
-/// A node without a pool is shown if this much was resident there.
-const WORTH_A_LINE: usize = 1 << 20;
+/// Less than this on another node is only what a program touched before the scheduler moved it.
+const WORTH_A_MENTION: usize = 1 << 20;
 
 pub(super) struct Summary {
     file: File,
@@ -75,7 +75,7 @@ impl Summary {
 fn node_lines(rows: &[[usize; COLUMNS]], seen: &Seen) -> impl Iterator<Item = String> {
     let line = |name: String, row: &[usize; COLUMNS], seen: SeenOnNode| {
         let counted = (*row != [0; COLUMNS]).then(|| describe(row));
-        (counted.is_some() || seen.resident >= WORTH_A_LINE).then(|| {
+        (counted.is_some() || seen.resident >= WORTH_A_MENTION).then(|| {
             let parts: Vec<_> = counted.into_iter().chain(describe_seen(seen)).collect();
             format!("numapool: {name}: {}\n", parts.join("; "))
         })
@@ -98,7 +98,7 @@ fn unexplained_peak(rows: &[[usize; COLUMNS]]) -> Option<String> {
 
 fn describe_seen(SeenOnNode { resident, remote, room }: SeenOnNode) -> Option<String> {
     let mut text = format!("seen with {} resident", ByteSize::new(resident));
-    text.extend((remote > 0).then(|| format!(", {} remote", ByteSize::new(remote))));
+    text.extend((remote >= WORTH_A_MENTION).then(|| format!(", {} remote", ByteSize::new(remote))));
     text.extend(room.map(|room| {
         let [left, limit] = [room.left_bytes(), room.limit_bytes()].map(ByteSize::new);
         format!(", {left} left of {} {limit}", notes::owner(room))
