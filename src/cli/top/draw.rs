@@ -39,11 +39,16 @@ fn node_line(row: &Row, bar_width: usize) -> String {
     let tone = if peak == 0 { Style::Faint } else { Style::Plain };
     let [live, peak, held] = [live, peak, held].map(size);
     let [allocations, remote, miss, foreign] = row.rates.map(rate);
+    // Unplaced memory has no limit of its own to fill, and is in the bars of the nodes that have it.
+    let bar = match row.node {
+        Some(_) => Bar::of(row).draw(bar_width),
+        None => Style::Faint.paint(&format!("{:bar_width$.bar_width$}", "(unplaced)")),
+    };
     let alarm = |is_raised| if is_raised { Style::Warning } else { tone };
     let is_missing = row.rates[2..].iter().flatten().any(|&rate| rate > 0.0);
     [
         tone.paint(&format!("{:>4} ", node_or_none(row.node))),
-        Bar::of(row).draw(bar_width),
+        bar,
         tone.paint(&format!("{live:>6}{peak:>6}{held:>6}{limit:>7}{allocations:>8}{remote:>7}")),
         alarm(waiters > 0).paint(&format!("{waiters:>5}")),
         alarm(is_missing).paint(&format!("{miss:>7}{foreign:>7}")),
