@@ -56,7 +56,7 @@ pub use adapters::{NodeGuard, NumaAlloc};
 pub use allocator_api2;
 pub use buffers::{
     Backing, BigBuffer, BigBufferBuilder, Buffer, Interleaved, NodePart, Pages, Partitioned,
-    Placement, Replicated, staging,
+    Placement, Replicated, SharedReplicas, SharedReplicasBuilder, staging,
 };
 pub use config::{PoolConfig, WhenFull};
 pub use observe::{AccountUsage, NodeUsage, Observer, PoolStats, ProcessLimit, Room, Snapshot};
@@ -77,6 +77,11 @@ pub use wrappers::{BufferPool, PooledBuffer, Retry, Scope, ScopeBytes, ScopeStat
 #[cfg(doctest)]
 #[doc = include_str!("../docs/placement.md")]
 struct PlacementGuide;
+
+/// Runs the guide's example with the doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/shared.md")]
+struct SharedGuide;
 
 /// Runs the tutorial's programs with the doc tests.
 #[cfg(doctest)]

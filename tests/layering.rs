@@ -46,6 +46,7 @@ const MAY_USE_UNSAFE: &str = "
     pool::thread_slot
     registry::node_pool
     stats::segment
+    sub_allocator::memory_file
     trace::samples::layout
     trace::samples::objects
     traffic::kernels::neon

@@ -126,6 +126,11 @@ impl<'a> BigBufferBuilder<'a> {
         Ok(Replicated::new(elements, self.state.topology()))
     }
 
+    /// One or more, in order of node.
+    pub(super) fn pools_for_copies(&self) -> Result<Vec<NodePool>, Error> {
+        Ok(self.order(Spread::Copies, || self.near_workers())?.pools)
+    }
+
     fn order(
         &self,
         spread: Spread,

@@ -3,12 +3,18 @@
 use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::types::{Error, ErrorKind};
 
 const USE_A_SLICE: &str = "read it yourself and replicate the slice";
+/// Twice the longest tick of the kernel's clock.
+const FINE_TICK: Duration = Duration::from_millis(20);
+/// FAT's, for the file systems that keep no fraction of a second.
+const COARSEST_TICK: Duration = Duration::from_secs(2);
 
 pub(super) struct Source<'a> {
     path: &'a Path,
@@ -52,27 +58,67 @@ impl<'a> Source<'a> {
         Err(failure(self.path, reason))
     }
 
-    /// Fills `target`, which has the file's size.
-    pub(super) fn read_into(mut self, target: &mut [u8]) -> Result<(), Error> {
-        let mut read = || {
-            self.file.read_exact(target)?;
-            let (is_at_end, now) = (self.file.read(&mut [0])? == 0, self.file.metadata()?);
-            let stamp = |it: &Metadata| (it.len(), it.modified().ok());
-            Ok::<_, io::Error>(is_at_end && stamp(&now) == stamp(&self.metadata))
-        };
-        match read() {
-            Ok(true) => Ok(()),
-            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
-                Err(failure(self.path, error))
-            }
-            _ => Err(failure(
-                self.path,
-                format_args!(
-                    "it changed while it was read, or misstates its size; try again once it is \
-                     complete, or {USE_A_SLICE}"
-                ),
-            )),
+    /// Differs for another file, and for this one once it has changed.
+    pub(super) fn version(&self) -> String {
+        let it = &self.metadata;
+        format!(
+            "{}:{}:{}:{}.{:09}:{}.{:09}",
+            it.dev(),
+            it.ino(),
+            it.len(),
+            it.mtime(),
+            it.mtime_nsec(),
+            it.ctime(),
+            it.ctime_nsec()
+        )
+    }
+
+    /// Sees to it that any change from now on gives the file another [`version`](Self::version).
+    pub(super) fn settle(&self, go_on: impl Fn() -> Result<(), Error>) -> Result<(), Error> {
+        // A write through a mapping sets the times only if it finds the page clean.
+        let _ = self.file.sync_data();
+        // A second change within one tick of the file system's clock gets the same times.
+        let (seconds, nanos) = (self.metadata.ctime(), self.metadata.ctime_nsec());
+        let tick = if nanos == 0 { COARSEST_TICK } else { FINE_TICK };
+        let changed = Duration::new(seconds.max(0) as u64, nanos as u32);
+        let age = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(changed);
+        let started = Instant::now();
+        while started.elapsed() < tick.saturating_sub(age) {
+            go_on()?;
+            thread::sleep(Duration::from_millis(5));
         }
+        Ok(())
+    }
+
+    /// Fills `target`, which has the file's size.
+    pub(super) fn read_into(self, target: &mut [u8]) -> Result<(), Error> {
+        self.read_in_pieces(target, usize::MAX, || Ok(()))
+    }
+
+    /// As [`read_into`](Self::read_into), and asks `go_on` before each piece.
+    pub(super) fn read_in_pieces(
+        mut self,
+        target: &mut [u8],
+        piece: usize,
+        go_on: impl Fn() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let path = self.path;
+        let changed = || {
+            let reason = "it changed while it was read, or misstates its size";
+            failure(path, format_args!("{reason}; try again once it is complete, or {USE_A_SLICE}"))
+        };
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => changed(),
+            _ => failure(path, error),
+        };
+        for piece in target.chunks_mut(piece) {
+            go_on()?;
+            self.file.read_exact(piece).map_err(unreadable)?;
+        }
+        let is_at_end = self.file.read(&mut [0]).map_err(unreadable)? == 0;
+        let now = self.file.metadata().map_err(unreadable)?;
+        let stamp = |it: &Metadata| (it.len(), it.modified().ok());
+        (is_at_end && stamp(&now) == stamp(&self.metadata)).then_some(()).ok_or_else(changed)
     }
 }
 

@@ -8,11 +8,13 @@ mod crew;
 mod elements;
 mod file;
 mod interleaved;
+mod nearest;
 mod order;
 mod partitioned;
 mod placement;
 mod replicated;
 mod shape;
+mod shared;
 pub mod staging;
 #[allow(unsafe_code)]
 mod typed;
@@ -24,6 +26,7 @@ pub use interleaved::Interleaved;
 pub use partitioned::{NodePart, Partitioned};
 pub use placement::Placement;
 pub use replicated::Replicated;
+pub use shared::{SharedReplicas, SharedReplicasBuilder};
 pub use typed::Buffer;
 
 use crate::pool::Pool;

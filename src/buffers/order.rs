@@ -14,7 +14,7 @@ use crate::sub_allocator::{HUGE_PAGE, Paging};
 use crate::types::{AllocError, ByteSize, Cause, Error, ErrorKind, Policy};
 
 /// More than any address space, and far from overflow even with a copy on every node.
-const LARGEST: usize = 1 << 48;
+pub(super) const LARGEST: usize = 1 << 48;
 
 /// All that decides a big buffer's placement but its type and length.
 #[derive(Clone, Debug)]

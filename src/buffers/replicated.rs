@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Backing;
 use super::elements::Elements;
-use crate::os::thread::current_cpu;
+use super::nearest::Nearest;
 use crate::topology::Topology;
 use crate::types::{NodeId, NodeSet};
 
@@ -26,41 +26,24 @@ use crate::types::{NodeId, NodeSet};
 /// [`BigBufferBuilder::replicated_file`]: crate::BigBufferBuilder::replicated_file
 pub struct Replicated<T> {
     elements: Elements<T>,
-    /// The index of the nearest copy, by CPU.
-    nearest: Box<[usize]>,
+    nearest: Nearest,
 }
 
 impl<T> Replicated<T> {
     pub(super) fn new(elements: Elements<T>, topology: &Topology) -> Self {
-        let mut nearest = Vec::new();
-        for node in topology.nodes() {
-            let from = node.id();
-            let cost = |to| (to != from, topology.distance(from, to).unwrap_or(u32::MAX));
-            let best = elements.nodes().enumerate().min_by_key(|&(_, to)| cost(to));
-            for cpu in node.cpus().iter().map(|cpu| cpu as usize) {
-                nearest.resize(nearest.len().max(cpu + 1), 0);
-                nearest[cpu] = best.map_or(0, |(index, _)| index);
-            }
-        }
-        Self { elements, nearest: nearest.into() }
-    }
-
-    /// A CPU that came online later gets the first copy.
-    #[inline]
-    fn local_index(&self) -> usize {
-        self.nearest.get(current_cpu() as usize).copied().unwrap_or(0)
+        Self { nearest: Nearest::new(&elements.nodes().collect(), topology), elements }
     }
 
     /// The copy nearest to the CPU that runs the calling thread. It costs a look-up in a table, so
     /// a thread that is not pinned can ask again for each piece of work.
     #[inline]
     pub fn local(&self) -> &[T] {
-        self.elements.copy(self.local_index())
+        self.elements.copy(self.nearest.index())
     }
 
     /// The node of the copy that [`local`](Self::local) gives.
     pub fn local_node(&self) -> NodeId {
-        self.elements.pools()[self.local_index()].node()
+        self.elements.pools()[self.nearest.index()].node()
     }
 
     /// The copy on `node`, if there is one.

@@ -4,6 +4,7 @@
 //! thread that verified as it went would stall the others. Instead the work goes in rounds: one
 //! thread checks the room, all populate, and one verifies.
 
+use super::memory_file::Draft;
 use super::placement::Placer;
 use super::source::POPULATE_PIECE;
 use super::{HUGE_PAGE, Source, Stripes};
@@ -139,6 +140,27 @@ impl Claim<'_> {
             }
             Ok(())
         })
+    }
+
+    /// Puts zeroed pages of the node under the next piece of `draft`, which has the claim's size.
+    /// Returns whether that was the last piece.
+    pub(crate) fn place_more_of(&mut self, draft: &mut Draft) -> Result<bool, Refusal> {
+        if draft.bytes_mut().is_empty() {
+            // The file itself takes this policy, so it holds for every process that maps it.
+            self.placer.bind(draft.extent())?;
+        }
+        self.placer.on_node(|| {
+            let piece = draft.extend(POPULATE_PIECE)?;
+            self.placer.populate_zeros(piece).and_then(|()| self.placer.verify_zeros(piece))
+        })?;
+        let untouched = self.bytes - draft.bytes_mut().len();
+        match &mut self.booking {
+            Some(booking) if untouched > 0 => {
+                booking.renew(untouched, self.source.budget().root().charged())?;
+            }
+            booking => *booking = None,
+        }
+        Ok(untouched == 0)
     }
 
     fn populate<'p>(

@@ -6,6 +6,8 @@
 
 mod claim;
 mod handle;
+#[allow(unsafe_code)]
+pub(crate) mod memory_file;
 mod placement;
 mod source;
 mod stripes;

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     File,
     /// There are as many accounts as there can be.
     TooManyAccounts,
+    /// The caller asked for the call to end early.
+    Cancelled,
 }
 
 /// An error whose message names the cause and the remedy.

@@ -20,6 +20,7 @@ mod pool;
 mod registry;
 mod retry;
 mod scope;
+mod shared;
 mod staging;
 #[allow(unsafe_code)]
 mod support;

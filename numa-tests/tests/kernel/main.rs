@@ -15,6 +15,7 @@ mod machines;
 mod observing;
 mod odd_nodes;
 mod placement;
+mod shared;
 mod spilling;
 mod staging;
 mod traffic;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
         spilling::tests,
         staging::tests,
         big_buffers::tests,
+        shared::tests,
         containers::tests,
         host_program::tests,
         full_nodes::tests,

@@ -1,0 +1,107 @@
+//! One node's copy: placing it under the node's budget, and what its filler is charged.
+
+use std::fs::File;
+use std::slice;
+
+use super::builder::Cancel;
+use super::label::{CopyLabel, Key, Label};
+use crate::os::Extent;
+use crate::pool::{self, Pool, Thread};
+use crate::registry::NodePool;
+use crate::stack::{self, Ladder, Refused, tracking};
+use crate::sub_allocator::memory_file::{Draft, Sealed};
+use crate::sub_allocator::{Claim, Paging};
+use crate::trace::samples;
+use crate::types::{Error, ErrorKind, NodeId, Policy, Refusal};
+
+/// A finished copy, mapped in this process.
+pub(super) struct NodeCopy {
+    /// First, so that the block has left the figures before its addresses can be another's.
+    charge: Option<Charge>,
+    pub(super) memory: Sealed,
+    pub(super) node: NodeId,
+    pub(super) is_verified: bool,
+}
+
+/// As with a cgroup, the process that fills a copy pays for it, and those that attach do not.
+struct Charge {
+    pool: &'static Pool,
+    block: Extent,
+}
+
+/// A copy of zeros on its node, which no other process will take yet.
+pub(super) struct Unfinished {
+    pub(super) draft: Draft,
+    claim: Claim<'static>,
+    pool: &'static Pool,
+    label: CopyLabel,
+}
+
+impl NodeCopy {
+    pub(super) fn attach(label: CopyLabel, file: File, len: usize) -> Result<Self, Error> {
+        let CopyLabel { node, is_verified, .. } = label;
+        let memory = Sealed::map(file, len).map_err(|refusal| {
+            Error::new(ErrorKind::System, format!("cannot map the copy on node {node}: {refusal}"))
+        })?;
+        Ok(Self { charge: None, memory, node, is_verified })
+    }
+
+    pub(super) fn is_charged(&self) -> bool {
+        self.charge.is_some()
+    }
+}
+
+impl Unfinished {
+    /// Climbs the ladder as a big buffer does, and never waits or spills.
+    pub(super) fn place(
+        pool: NodePool,
+        key: &Key,
+        lineage: u64,
+        len: usize,
+        cancel: Cancel<'_>,
+    ) -> Result<Self, Error> {
+        let (pool, thread) = (pool.pool(), Thread::current());
+        let place = || -> Result<Result<Self, Error>, Refusal> {
+            pool.admit(thread).and_then(|()| stack::check_queue(pool, len))?;
+            let mut claim = pool.source().claim(len, Paging::Base)?;
+            let is_verified = claim.policy() == Policy::Strict;
+            let label = CopyLabel { node: pool.node(), is_verified, lineage };
+            let mut draft = Draft::new(&key.file_name(Label::Copy(label)), len)?;
+            while !claim.place_more_of(&mut draft)? {
+                if let Err(cancelled) = cancel.check() {
+                    return Ok(Err(cancelled));
+                }
+            }
+            Ok(Ok(Self { draft, claim, pool, label }))
+        };
+        let attempt = || place().map_err(|refusal| (0, refusal));
+        let ladder = &mut Ladder::for_direct(pool, thread, len);
+        attempt()
+            .or_else(|blamed| stack::climb(slice::from_mut(ladder), thread, blamed, attempt))
+            .map_err(|(_, refusal)| Refused::new(pool, len, refusal).into_error())?
+    }
+
+    pub(super) fn finish(self) -> Result<NodeCopy, Error> {
+        let Self { draft, claim, pool, label: CopyLabel { node, is_verified, .. } } = self;
+        let (len, thread) = (draft.extent().len, Thread::current());
+        let memory = draft.seal().map_err(|it| Refused::new(pool, len, it).into_error())?;
+        let block = Extent { start: memory.bytes().as_ptr().addr(), len };
+        claim.keep(block.start);
+        // It is every process's, so no one request's account is charged.
+        tracking::count_block(pool, thread, block.start, block.len, None);
+        stack::report_crossings(pool, thread);
+        Ok(NodeCopy { charge: Some(Charge { pool, block }), memory, node, is_verified })
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        let (Self { pool, block }, thread) = (&*self, Thread::current());
+        pool::leave_parents_segment();
+        tracking::uncount_block(pool, thread, block.start, block.len);
+        samples::forget(block.start);
+        pool.source().disclaim(*block);
+        pool.wake_waiters();
+        stack::report_crossings(pool, thread);
+    }
+}
