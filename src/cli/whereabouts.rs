@@ -1,5 +1,8 @@
 //! `numapool where`: the nodes that any process's pages are on, from the kernel's `numa_maps`.
 
+#[path = "../observe/numa_maps.rs"]
+mod numa_maps;
+
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
@@ -32,6 +35,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.filter(|it| (0.0..=100.0).contains(it)).ok_or("give a percentage from 0 to 100")
 }
 
+/// In the order of `numa_maps::Kind`.
 const KINDS: [&str; 6] = ["Anonymous", "Heap", "Stack", "Hugetlb", "Shared", "File"];
 /// The kinds before this index are the process's own memory.
 const OWN_KINDS: usize = 4;
@@ -40,27 +44,8 @@ const OWN_KINDS: usize = 4;
 type Census = BTreeMap<u32, [usize; KINDS.len()]>;
 
 fn count(line: &str, census: &mut Census) {
-    // The kernel escapes spaces and `=` in a path, so no name can pass for a field.
-    let words = || line.split(' ');
-    let field = |name| words().find_map(|word| word.strip_prefix(name));
-    let has = |flag| words().any(|word| word == flag);
-    let is_shared = |path: &str| {
-        ["/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"].iter().any(|it| path.starts_with(it))
-    };
-    let kind = match field("file=") {
-        _ if has("huge") => 3,
-        Some(path) if is_shared(path) => 4,
-        Some(_) => 5,
-        None if has("heap") => 1,
-        None if has("stack") => 2,
-        None => 0,
-    };
-    let page_kib: usize = field("kernelpagesize_kB=").and_then(|it| it.parse().ok()).unwrap_or(4);
-    for (node, pages) in words().filter_map(|word| word.strip_prefix('N')?.split_once('=')) {
-        if let (Ok(node), Ok(pages)) = (node.parse(), pages.parse::<usize>()) {
-            census.entry(node).or_default()[kind] += pages * page_kib * 1024;
-        }
-    }
+    let line = numa_maps::Line(line);
+    line.nodes().for_each(|(node, it)| census.entry(node).or_default()[line.kind() as usize] += it);
 }
 
 fn read(pid: u32) -> Result<Census, Failure> {
