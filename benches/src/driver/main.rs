@@ -10,6 +10,7 @@ mod jobs;
 mod overhead;
 mod report;
 mod sample;
+mod scaling;
 #[allow(unsafe_code)]
 mod spawn;
 
@@ -40,7 +41,7 @@ struct Args {
     #[arg(long, value_name = "FEATURE", conflicts_with = "svg")]
     overhead: Option<overhead::Feature>,
     /// Only these workloads; `extras` names the measurements of start-up, release and growth,
-    /// and `latency` those of long calls and idle memory
+    /// `latency` those of long calls and idle memory, and `scaling` those of more and more threads
     workloads: Vec<String>,
 }
 
@@ -48,12 +49,13 @@ fn run(args: &Args) -> Outcome<()> {
     let field = Field::new(&args.libraries)?;
     let all = Job::all();
     let is_known = |name: &&String| {
-        ["extras", "latency"].contains(&name.as_str()) || all.iter().any(|job| job.name == *name)
+        ["extras", "latency", "scaling"].contains(&name.as_str())
+            || all.iter().any(|job| job.name == *name)
     };
     if let Some(unknown) = args.workloads.iter().find(|name| !is_known(name)) {
         let names: Vec<_> = all.iter().map(|job| job.name).collect();
         return Err(format!(
-            "{unknown:?} is no workload; choose from {}, extras, latency",
+            "{unknown:?} is no workload; choose from {}, extras, latency, scaling",
             names.join(", ")
         )
         .into());
@@ -79,6 +81,9 @@ fn run(args: &Args) -> Outcome<()> {
     }
     if is_chosen("latency") {
         print!("{}", extras::latency(&field, runs)?);
+    }
+    if is_chosen("scaling") {
+        print!("{}", scaling::tables(&field, runs)?);
     }
     Ok(())
 }
