@@ -145,7 +145,9 @@ fn run_model(accounts: Vec<Account>) {
         }
     };
     thread::scope(|scope| (0..THREADS).for_each(|thread| _ = scope.spawn(move || work(thread))));
-    failure.into_inner().unwrap().map(std::panic::resume_unwind);
+    if let Some(panic) = failure.into_inner().unwrap() {
+        std::panic::resume_unwind(panic);
+    }
     rig.audit(blocks.lock().unwrap().iter().map(|(block, _)| block));
     drop(blocks);
     audit(&accounts, &[], &granted);
