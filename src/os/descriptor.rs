@@ -49,8 +49,21 @@ impl Descriptor {
 
     /// Opens or creates a file for writing, and never waits for the reader of a pipe.
     pub(crate) fn create(path: &CStr) -> Result<Self, Errno> {
-        let flags =
-            libc::O_WRONLY | libc::O_CREAT | libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK;
+        Self::open_to_write(path, 0)
+    }
+
+    /// Fails with `EEXIST` if anything has the name, even a link that leads nowhere.
+    pub(crate) fn create_new(path: &CStr) -> Result<Self, Errno> {
+        Self::open_to_write(path, libc::O_EXCL)
+    }
+
+    fn open_to_write(path: &CStr, more: c_int) -> Result<Self, Errno> {
+        let flags = more
+            | libc::O_WRONLY
+            | libc::O_CREAT
+            | libc::O_CLOEXEC
+            | libc::O_NOCTTY
+            | libc::O_NONBLOCK;
         let file = Self::adopt(sys::open(path, flags, 0o600)?)?;
         let _ = sys::on_file(file.number, FileCall::SetFlags(0));
         Ok(file)

@@ -7,8 +7,8 @@ use std::ptr;
 
 use bytemuck::Pod;
 
-use super::Errno;
 use super::sys::{self, syscall};
+use super::{Errno, c_runtime, process};
 
 /// No page is smaller.
 const PAGE: usize = 4096;
@@ -49,8 +49,8 @@ fn copy_within_page(address: usize, buffer: &mut [u8]) -> Option<()> {
         Ok(_) => Some(()),
         Err(Errno::EFAULT) => None,
         // A sandbox denies the call.
-        // SAFETY: the page has just been read. It could go only if the program unloaded a library
-        // at this moment, while that library's code is on this thread's stack.
+        // SAFETY: the page has just been read. It could go only if another thread unmapped it at
+        // this very moment, which `docs/sampling.md` lists.
         Err(_) => holds(address & !3, 0).map(|_| unsafe { copy_directly(address, buffer) }),
     }
 }
@@ -166,18 +166,63 @@ pub(crate) fn unsigned(address: usize) -> usize {
     address
 }
 
-/// Reads the words that this thread's callers saved. Nothing says where a coroutine's stack ends,
-/// so each new page is tried through the kernel.
+/// What a thread has learnt of the stack that it was started on. All zeros is nothing yet.
+#[repr(C)]
+pub(crate) struct OwnStack {
+    /// The pages from `bottom` to `top` are readable with no gap, and so are all above its guard.
+    bottom: Cell<usize>,
+    top: Cell<usize>,
+    is_whole: Cell<bool>,
+}
+
+impl OwnStack {
+    /// Nothing is mapped this near below the first thread's stack, which a try would make grow.
+    const MOST_UNTRIED: usize = 64 << 20;
+
+    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
+    pub(crate) const fn new() -> Self {
+        Self { bottom: Cell::new(0), top: Cell::new(0), is_whole: Cell::new(false) }
+    }
+
+    /// The part that is known, after trying the pages down to `address`.
+    #[inline(never)]
+    fn down_to(&self, address: usize) -> Range<usize> {
+        if self.top.get() == 0 {
+            // The kernel puts these bytes above the first thread's stack, and libc its record above any other's.
+            let is_first = c_runtime::thread_id() == process::id();
+            self.top.set(if is_first {
+                c_runtime::auxiliary_value(libc::AT_RANDOM)
+            } else {
+                c_runtime::thread_handle()
+            });
+            self.bottom.set(self.top.get() / PAGE * PAGE);
+        }
+        while !self.is_whole.get()
+            && (1..Self::MOST_UNTRIED).contains(&self.bottom.get().saturating_sub(address))
+        {
+            match holds(self.bottom.get() - PAGE, 0) {
+                Some(_) => self.bottom.set(self.bottom.get() - PAGE),
+                None => self.is_whole.set(true),
+            }
+        }
+        self.bottom.get()..self.top.get()
+    }
+}
+
+/// Reads the words that this thread's callers saved. Nothing says where a coroutine's stack ends, and
+/// what lies beyond may be unmapped at any moment, so the kernel copies all but the thread's own stack.
 pub(crate) struct StackReader {
+    own: Range<usize>,
     readable_page: usize,
 }
 
 impl StackReader {
     /// The page that the caller's variables are on needs no trying.
     #[inline(always)]
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(own: &OwnStack) -> Self {
         let variable = 0u8;
-        Self { readable_page: (&raw const variable).addr() / PAGE }
+        let here = (&raw const variable).addr();
+        Self { own: own.down_to(here), readable_page: here / PAGE }
     }
 
     #[inline(always)]
@@ -186,12 +231,20 @@ impl StackReader {
             return None;
         }
         if address / PAGE != self.readable_page {
+            if !self.own.contains(&address) {
+                return foreign_word(address);
+            }
+            // Below a stack without a guard, a neighbour may have been taken for part of it.
             holds(address, 0)?;
             self.readable_page = address / PAGE;
         }
-        // SAFETY: the word is aligned, on a page that was readable during this walk. A stack cannot
-        // go while its thread runs on it, and only frames that the program has corrupted lead
-        // anywhere else.
+        // SAFETY: the word is aligned, and on a stack that cannot go while this thread lives or runs on it.
         Some(unsafe { ptr::with_exposed_provenance::<usize>(address).read_volatile() })
     }
+}
+
+#[inline(never)]
+fn foreign_word(address: usize) -> Option<usize> {
+    let mut word = [0; size_of::<usize>()];
+    copy_within_page(address, &mut word).map(|()| usize::from_ne_bytes(word))
 }

@@ -143,4 +143,5 @@ fn in_child() {
         // Commits take no lock, so one may have come between the segment's copy and the fork.
         pool.counters().held.store(pool.budget().meter().held(), Relaxed);
     }
+    super::sampling::draw_afresh_in_child();
 }

@@ -32,6 +32,16 @@ pub(crate) fn set_sample_interval(bytes: usize) {
     }
 }
 
+/// Otherwise all children of one parent would sample the same blocks, and their errors would add up.
+pub(super) fn draw_afresh_in_child() {
+    let (thread, interval) = (Thread::current(), sample_interval());
+    thread.random.set(0);
+    if interval != 0 {
+        thread.caches().for_each(|cache| cache.stats.countdown.stop());
+        set_sample_interval(interval);
+    }
+}
+
 pub(super) struct Countdown {
     /// The thread's total of allocated bytes at which the next sample falls.
     due_at: AtomicU64,

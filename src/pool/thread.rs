@@ -13,6 +13,7 @@ use super::thread_stats::ThreadStats;
 use super::{Key, Pool, background, home, thread_slot};
 use crate::os;
 use crate::os::c_runtime::ThreadExitHook;
+use crate::os::peek::OwnStack;
 use crate::stats::Counters;
 use crate::types::NodeId;
 
@@ -42,6 +43,7 @@ pub(crate) struct Thread {
     pub(crate) charging: Charging,
     /// The state of the generator that spaces out samples.
     pub(super) random: Cell<u64>,
+    pub(crate) stack: OwnStack,
     pub(super) turns: Turns,
     pub(super) scratch: Scratch,
     pub(crate) steering: Steering,
@@ -107,6 +109,7 @@ impl Thread {
             spill: Spill::new(),
             charging: Charging::new(),
             random: Cell::new(0),
+            stack: OwnStack::new(),
             turns: Turns::new(),
             scratch: Scratch::new(),
             is_sponsor: Cell::new(false),

@@ -65,7 +65,7 @@ fn parts_by_site(raw: &RawProfile, nodes: &[Option<u32>]) -> Vec<BTreeMap<u32, P
     let mut parts = vec![BTreeMap::<u32, Part>::new(); raw.sites.len()];
     let mut nodes = nodes.iter();
     for block in &raw.blocks {
-        let probes = pages::probes(block).len();
+        let probes = pages::probes(block, raw.blocks.len()).len();
         for &node in nodes.by_ref().take(probes).flatten() {
             let part = parts[block.site].entry(node).or_default();
             part.blocks += block.stands_for.blocks / probes as f64;

@@ -13,18 +13,21 @@ use crate::trace::samples::Block;
 
 const BYTES_PER_PROBE: u64 = 64 << 10;
 const MOST_PROBES_PER_BLOCK: u64 = 1024;
+/// Vast heaps get fewer for each block, so that the reader stays small whatever the process claims.
+const MOST_PROBES: usize = 1 << 22;
 /// The kernel holds the process's lock on its mappings for parts of each call.
 const PROBES_PER_CALL: usize = 1024;
 
 /// For each probe of [`probes`], the node; `None` for a page that is untouched or swapped out.
 pub(super) fn locate(pid: u32, blocks: &[Block]) -> (Located, Vec<Option<u32>>) {
-    let pages: Vec<_> = blocks.iter().flat_map(probes).collect();
+    let pages: Vec<_> = blocks.iter().flat_map(|block| probes(block, blocks.len())).collect();
     let by_page = by_page(pid, &pages).map(|nodes| (Located::ByPage, nodes));
     by_page.or_else(|| Some((Located::ByMapping, by_mapping(pid, &pages)?))).unwrap_or_default()
 }
 
-pub(super) fn probes(block: &Block) -> impl ExactSizeIterator<Item = usize> {
-    let count = (block.size / BYTES_PER_PROBE).clamp(1, MOST_PROBES_PER_BLOCK);
+pub(super) fn probes(block: &Block, of_blocks: usize) -> impl ExactSizeIterator<Item = usize> {
+    let most = ((MOST_PROBES / of_blocks) as u64).clamp(1, MOST_PROBES_PER_BLOCK);
+    let count = (block.size / BYTES_PER_PROBE).clamp(1, most);
     let (part, page_size) = ((block.size / count).max(1), Linux.page_size());
     (0..count as usize).map(move |index| {
         let start = block.address.wrapping_add(index as u64 * part);

@@ -18,15 +18,32 @@ fn c_path(path: &[u8]) -> Result<StackText, Errno> {
     if path.contains(&0) { Err(Errno::EINVAL) } else { text.push(path).map(|()| text) }
 }
 
+/// What may have the name already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Existing {
+    Anything,
+    EmptyFile,
+    /// Another user may have left a file or a link there.
+    Nothing,
+}
+
+/// A terminal, a descriptor or the like, for which there is no other name.
+fn is_device(path: &StackText) -> bool {
+    path.as_bytes().starts_with(b"/dev/") && !path.as_bytes().starts_with(b"/dev/shm/")
+}
+
 /// Opens an empty file that only its owner may read. Fails with `EBUSY` if another process is
 /// writing it, and `EEXIST` if contents would be lost.
-fn create(path: &StackText, may_replace: bool) -> Result<Descriptor, Errno> {
-    let file = Descriptor::create(path.as_c_str())?;
+fn create(path: &StackText, existing: Existing) -> Result<Descriptor, Errno> {
+    let file = match existing == Existing::Nothing && !is_device(path) {
+        true => Descriptor::create_new(path.as_c_str())?,
+        false => Descriptor::create(path.as_c_str())?,
+    };
     if !file.claim() {
         return Err(Errno::EBUSY);
     }
     if let Some(len) = file.regular_len() {
-        if len > 0 && !may_replace {
+        if len > 0 && existing != Existing::Anything {
             return Err(Errno::EEXIST);
         }
         file.keep_to_owner()?;
@@ -39,18 +56,17 @@ fn create(path: &StackText, may_replace: bool) -> Result<Descriptor, Errno> {
 /// added to a name that is taken. `moved` learns the new name, unless the old one is still in use.
 pub(super) fn create_beside_others(
     path: &mut StackText,
+    existing: Existing,
     moved: fn(&[u8]),
 ) -> Result<Descriptor, Errno> {
-    let obstacle = match create(path, false) {
-        Err(errno @ (Errno::EBUSY | Errno::EEXIST)) if !path.as_bytes().starts_with(b"/dev/") => {
-            errno
-        }
+    let obstacle = match create(path, existing) {
+        Err(errno @ (Errno::EBUSY | Errno::EEXIST)) if !is_device(path) => errno,
         outcome => return outcome,
     };
     write!(path, ".{}", process::id()).or(Err(Errno::ENAMETOOLONG))?;
     let stem = path.as_bytes().len();
     for attempt in 2..100 {
-        match create(path, false) {
+        match create(path, existing) {
             Err(Errno::EBUSY | Errno::EEXIST) => path.truncate(stem),
             Ok(file) if obstacle == Errno::EEXIST => {
                 moved(path.as_bytes());
@@ -73,13 +89,13 @@ impl LogFile {
 
     pub(super) fn replace(path: &[u8]) -> Result<Self, Errno> {
         let path = c_path(path)?;
-        Self::new(create(&path, true)?, &path)
+        Self::new(create(&path, Existing::Anything)?, &path)
     }
 
     /// For `NUMAPOOL_LOG`.
     pub(super) fn beside_others(path: &[u8]) -> Result<Self, Errno> {
         let mut path = c_path(path)?;
-        let file = create_beside_others(&mut path, |path| {
+        let file = create_beside_others(&mut path, Existing::EmptyFile, |path| {
             let path = path.escape_ascii();
             process::warn(format_args!("NUMAPOOL_LOG's file exists; logging to {path}"));
         })?;

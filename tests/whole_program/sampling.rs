@@ -194,6 +194,37 @@ fn c_turns_sampling_on_and_off_and_each_process_leaves_its_dumps() {
 }
 
 #[test]
+fn a_dump_follows_no_link_and_children_draw_their_own_samples() {
+    let scratch = Scratch::new();
+    let (program, folder) =
+        (scratch.compile("sampled_hosts.c", "sampled_hosts", &[]), scratch.directory("dumps"));
+    std::os::unix::fs::symlink(scratch.path().join("target"), folder.join("dump")).unwrap();
+    succeed(
+        scratch
+            .preloaded(program)
+            .arg("workers")
+            .env("NUMAPOOL_PROFILE_AT_EXIT", folder.join("dump")),
+    );
+    assert!(!scratch.path().join("target").exists());
+    let sizes =
+        fs::read_dir(folder).unwrap().filter_map(|it| fs::metadata(it.unwrap().path()).ok());
+    let sizes: Vec<_> = sizes.map(|it| it.len()).collect();
+    assert!(sizes.len() == 12 && sizes.iter().any(|&size| size != sizes[0]), "{sizes:?}");
+}
+
+#[test]
+fn a_walk_off_the_top_of_a_coroutines_stack_cannot_fault() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("sampled_hosts.c", "sampled_hosts", &["-O2"]);
+    succeed(
+        scratch
+            .preloaded(program)
+            .arg("beside_a_page_that_comes_and_goes")
+            .env("NUMAPOOL_PROFILE", "1B"),
+    );
+}
+
+#[test]
 fn a_dump_that_cannot_be_written_is_reported_and_harms_nothing() {
     let scratch = Scratch::new();
     for (script, path, complaint) in [

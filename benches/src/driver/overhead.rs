@@ -82,6 +82,8 @@ pub fn tables<'a>(
     let measure = |job: &Job| {
         let contenders: &[_] = match feature {
             Feature::Accounts if job.is_external() => &[Preload, PreloadInAccount],
+            // The crate copies the block at every `realloc`, so one run would take minutes.
+            Feature::Accounts if job.name == "appending" => &[Global, GlobalInAccount],
             Feature::Accounts => &[Global, GlobalInAccount, Tracking],
             Feature::Profiler => &[Preload, PreloadSampled, Jemalloc, JemallocSampled],
         };

@@ -148,13 +148,14 @@ impl Record {
     pub(crate) fn post(&'static self, node: NodeId, posting: Posting, booked: isize) {
         for account in self.lineage() {
             add(account.row.live(), account.row.peak(), posting);
-            account.take_room(self, posting, booked);
-            let Some(share) = account.share_of(node) else { continue };
-            add(&share.live, &share.peak, posting);
-            if posting.charged_bytes > 0 {
-                share.total.fetch_add(posting.charged_bytes, Relaxed);
-                share.allocations.fetch_add(posting.allocations, Relaxed);
+            if let Some(share) = account.share_of(node) {
+                add(&share.live, &share.peak, posting);
+                if posting.charged_bytes > 0 {
+                    share.total.fetch_add(posting.charged_bytes, Relaxed);
+                    share.allocations.fetch_add(posting.allocations, Relaxed);
+                }
             }
+            account.take_room(self, posting, booked);
         }
         if posting.net != 0 {
             self.change_holds(posting.net as i64);
@@ -165,6 +166,11 @@ impl Record {
     #[inline]
     pub(crate) fn posted_live(&self) -> isize {
         self.row.live().load(Relaxed)
+    }
+
+    /// The same, from memory that no other process shares.
+    pub(super) fn live_by_shares(&'static self) -> isize {
+        self.shares().map(|share| share.live.load(Relaxed)).sum()
     }
 
     pub(crate) fn posted_live_on(&'static self, node: NodeId) -> isize {
@@ -204,7 +210,7 @@ impl Record {
     /// with the record if it is the child's own.
     pub(super) fn recount(&'static self, has_own_row: bool) {
         let is_open = self.holds.load(Relaxed) != 0;
-        let live = self.shares().map(|share| share.live.load(Relaxed)).sum();
+        let live = self.live_by_shares();
         // A needless store would copy the parent's page.
         if is_open && self.limit().is_some() {
             self.limit.forget_bookings(live);

@@ -1,9 +1,9 @@
 //! An account's limit: refusing what would pass it, and marking the accounts that did.
 //!
-//! Relaxed throughout: each limit is kept by one word, a mark publishes nothing but itself, and the callback is under a lock.
+//! Relaxed but for the mark: each limit is kept by one word, and the callback is under a lock.
 
 use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
 use super::{Posting, Record};
@@ -112,9 +112,10 @@ impl Record {
         Some(self.limit.bytes()).filter(|&bytes| bytes != NO_LIMIT)
     }
 
+    /// Acquire pairs with the Release of marking, so that the reason for the mark is seen too.
     #[inline]
     pub(crate) fn is_marked(&self) -> bool {
-        self.limit.is_marked.load(Relaxed)
+        self.limit.is_marked.load(Acquire)
     }
 
     /// A stopped account has room for nothing.
@@ -164,7 +165,8 @@ impl Record {
         Ok(Booking { account: self, bytes })
     }
 
-    /// Counts a posting to `charged` against this account's limit, in place of `booked` bytes.
+    /// Counts a posting to `charged` against this account's limit, in place of `booked` bytes. Its
+    /// figures must have it already.
     #[inline]
     pub(super) fn take_room(
         &'static self,
@@ -176,7 +178,11 @@ impl Record {
             let highest =
                 self.limit.taken.fetch_add(posting.net - booked, Relaxed) - booked + posting.high;
             if posting.high > 0 && highest > limit as isize {
-                charged.mark_up_to(self, highest as usize);
+                // Other threads' bookings may come to nothing, so they mark nobody.
+                let live = self.live_by_shares() - posting.net + posting.high;
+                if live > limit as isize {
+                    charged.mark_up_to(self, live as usize);
+                }
             }
         }
     }
@@ -186,12 +192,12 @@ impl Record {
     fn mark_up_to(&'static self, limited: &'static Self, live: usize) {
         limited.limit.passed_at.store(live, Relaxed);
         let below = self.lineage().take_while(|account| !account.is(limited));
-        below.chain([limited]).for_each(|account| account.limit.is_marked.store(true, Relaxed));
+        below.chain([limited]).for_each(|account| account.limit.is_marked.store(true, Release));
     }
 
     pub(crate) fn stop(&self) {
         self.limit.is_stopped.store(true, Relaxed);
-        self.limit.is_marked.store(true, Relaxed);
+        self.limit.is_marked.store(true, Release);
     }
 
     fn error(&self, live: usize, is_stopped: bool) -> AccountError {
@@ -208,7 +214,10 @@ impl Record {
                 return Err(account.error(passed_at, false));
             }
             let is_stopped = account.limit.is_stopped.load(Relaxed);
-            if is_stopped || account.limit.taken.load(Relaxed) > account.limit.bytes() as isize {
+            let limit = account.limit.bytes() as isize;
+            if is_stopped
+                || account.limit.taken.load(Relaxed) > limit && account.live_by_shares() > limit
+            {
                 return Err(account.error(account.posted_live().max(0) as usize, is_stopped));
             }
         }

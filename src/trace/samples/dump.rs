@@ -99,7 +99,7 @@ impl Dump {
     fn write(&self, store: &Store) {
         let mut path = self.path.lock().clone();
         let outcome = put_in_process_id(&mut path).and_then(|()| {
-            let file = file::create_beside_others(&mut path, |_| {})?;
+            let file = file::create_beside_others(&mut path, file::Existing::Nothing, |_| {})?;
             process::without_signals(|| write_image(store, self.occasion, &file))
         });
         if let Err(errno) = outcome {

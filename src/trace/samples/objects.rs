@@ -24,10 +24,14 @@ fn set_range([start, end]: &[Word; 2], range: &Range<usize>) {
 /// The fingerprint of an object without a build id: a hash of the start of its file, which has its
 /// sizes and first names, and of the start of its unwinding tables.
 #[inline(never)]
-fn hash_of_contents(head: usize, tables: usize) -> u64 {
+fn hash_of_contents(head: usize, tables: usize, end_of_segment: usize) -> u64 {
     let memory = Window::new();
-    let addresses =
-        [head, tables].into_iter().flat_map(|it| (it..it.saturating_add(1024)).step_by(32));
+    // What follows the segment may be data that changes.
+    let ends = [
+        head.saturating_add(1024),
+        tables.saturating_add(1024).min(end_of_segment.saturating_sub(31)),
+    ];
+    let addresses = (head..ends[0]).step_by(32).chain((tables..ends[1]).step_by(32));
     addresses.map_while(|address| memory.read::<[u64; 4]>(address)).flatten().fold(0, mix)
 }
 
@@ -37,7 +41,13 @@ impl Object {
         let fingerprint = self.fingerprint.get();
         match self.build_id_address.usize() {
             _ if self.is_permanent.get() != 0 => true,
-            0 => hash_of_contents(self.head.usize(), self.tables.usize()) == fingerprint,
+            0 => {
+                hash_of_contents(
+                    self.head.usize(),
+                    self.tables.usize(),
+                    range(&self.tables_segment).end,
+                ) == fingerprint
+            }
             build_id => peek::holds(build_id, fingerprint as u32) == Some(true),
         }
     }
@@ -77,7 +87,7 @@ impl Store {
         memory.copy(loaded.build_id.start, build_id).ok_or(Unreadable)?;
         let (build_id_address, fingerprint) = match build_id.first_chunk() {
             Some(&word) => (loaded.build_id.start, u32::from_ne_bytes(word).into()),
-            None => (0, hash_of_contents(loaded.head, loaded.tables)),
+            None => (0, hash_of_contents(loaded.head, loaded.tables, loaded.tables_segment.end)),
         };
         let mut path = StackText::new();
         loaded.path(memory, &mut path);

@@ -178,12 +178,15 @@ fn memory_that_cannot_be_read_gives_nothing() {
     let closed = Linux.map(1 << 16, Access::None).unwrap().start;
     for address in [0, 8, closed, 1 << 60, usize::MAX - 7] {
         assert_eq!(Window::new().read::<u64>(address), None);
-        assert_eq!(StackReader::new().word(address), None);
+        assert_eq!(StackReader::new(&crate::pool::Thread::current().stack).word(address), None);
     }
     let words = Vec::from_iter(0..1000usize);
     let start = words.as_ptr().expose_provenance();
     assert_eq!(Window::new().read::<[usize; 256]>(start + 8).unwrap(), words[1..257]);
-    assert_eq!(StackReader::new().word(start + 8 * 999), Some(999));
+    assert_eq!(
+        StackReader::new(&crate::pool::Thread::current().stack).word(start + 8 * 999),
+        Some(999)
+    );
 }
 
 const SAMPLE_DUMP: &[u8] = include_bytes!("../../../tests/cli/samples/dump-1.bin");

@@ -1,13 +1,14 @@
 //! Walks the calling thread's stack, inside `malloc`.
 //!
 //! The caller may hold the loader's lock or libgcc's, so this calls neither, allocates nothing and
-//! uses no thread-local storage. Whatever it cannot follow ends the walk.
+//! uses no thread-local storage but the thread record. Whatever it cannot follow ends the walk.
 
 use super::key::ADDRESS_BITS;
 use super::layout::{MOST_FRAMES, Store};
 use super::rule::{FramePointer, Rule, Step};
 use super::tables;
 use crate::os::peek::{self, Registers, StackReader, Window};
+use crate::pool::Thread;
 
 /// The objects that this walk has found still loaded, by their numbers.
 struct Checked([u16; 16]);
@@ -24,7 +25,7 @@ impl Store {
     /// first function.
     #[inline(never)]
     pub(super) fn walk(&self, frames: &mut [u64; MOST_FRAMES]) -> (usize, bool) {
-        let (mut at, mut stack) = (Registers::here(), StackReader::new());
+        let (mut at, mut stack) = (Registers::here(), StackReader::new(&Thread::current().stack));
         let mut checked = Checked([0; _]);
         for (depth, frame) in frames.iter_mut().enumerate() {
             let Some(rule) = self.rule_at(at.instruction, &mut checked) else {

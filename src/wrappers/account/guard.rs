@@ -66,10 +66,15 @@ impl Drop for AccountGuard {
             before = skip_dropped(thread, before);
         }
         guards.newest.set(before.guard);
-        let left = thread.swap_account(before.entered).account;
-        if let Some(account) = left.as_ref().map(Handle::record).filter(|it| it.is_marked()) {
-            stack::tell_of_mark(account);
-        }
+        note_left(thread.swap_account(before.entered));
+    }
+}
+
+/// Here the thread is outside the allocator, so it can wake the account's tasks.
+#[inline]
+fn note_left(left: Entered) {
+    if let Some(account) = left.account.as_ref().map(Handle::record).filter(|it| it.is_marked()) {
+        stack::tell_of_mark(account);
     }
 }
 
@@ -90,7 +95,7 @@ fn leave_to_newer(thread: &Thread, number: u64, before: Before) {
 fn skip_dropped(thread: &Thread, mut before: Before) -> Before {
     let mut dropped = take_dropped();
     while let Some(index) = dropped.iter().position(|&(number, _)| number == before.guard) {
-        before = dropped.swap_remove(index).1;
+        note_left(std::mem::replace(&mut before, dropped.swap_remove(index).1).entered);
     }
     dropped.retain(|&(number, _)| number < before.guard);
     thread.charging.guards.has_dropped_early.set(!dropped.is_empty());
