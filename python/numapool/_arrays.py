@@ -28,7 +28,7 @@ def on_node(
     wait = seconds("wait", wait)
     if wait and spill:
         raise ValueError("an array can wait or spill, not both")
-    return _native.NodeScope(named_or_local_node(node, device), wait, bool(spill))
+    return _native.node_scope(named_or_local_node(node, device), wait, bool(spill), False)
 
 
 def empty(
@@ -43,7 +43,7 @@ def empty(
 
     With neither, it is on the node of the enclosing `on_node`, or else on the nearest.
     """
-    with _native.NodeScope(named_node(node, device), 0, False):
+    with _native.node_scope(named_node(node, device), 0, False, True):
         return np.empty(shape, dtype, order)
 
 
@@ -56,7 +56,7 @@ def zeros(
     device: str | None = None,
 ) -> NDArray[Any]:
     """As `numpy.zeros`, and placed as by `empty`."""
-    with _native.NodeScope(named_node(node, device), 0, False):
+    with _native.node_scope(named_node(node, device), 0, False, True):
         return np.zeros(shape, dtype, order)
 
 

@@ -6,6 +6,7 @@
 use std::alloc::Layout;
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use numapool::{Account, AllocError, Allocator, Cause, NodePool, ProcessState};
 use pyo3::ffi;
@@ -13,6 +14,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyCapsule;
 
+use crate::scope::Block;
 use crate::{errors, waiting};
 
 const CAPSULE_NAME: &CStr = c"mem_handler";
@@ -30,8 +32,10 @@ pub(crate) struct Route {
     /// Whether `pool` is set to wait for room.
     pub(crate) waits: bool,
     pub(crate) account: Option<Account>,
-    /// The number of blocks that it is inside.
-    pub(crate) depth: usize,
+    /// Whether all its arrays are new, so that no other thread can see one that is being allocated.
+    pub(crate) is_for_new_arrays: bool,
+    /// The innermost block.
+    pub(crate) block: Option<Arc<Block>>,
 }
 
 /// NumPy's `PyDataMem_Handler`, version 1, and then the route that its `context` points to.
@@ -68,8 +72,11 @@ impl Route {
 
     #[inline(always)]
     fn allocate(&self, bytes: usize, is_zeroed: bool) -> *mut u8 {
+        // NumPy lets go of the GIL in its `calloc`, but never in `malloc`, which it may call between freeing
+        // an array's data and replacing it.
+        let may_take_long = if is_zeroed || self.is_for_new_arrays { bytes } else { 0 };
         // As an address, because a pointer may not leave the closure that runs without the GIL.
-        let address = waiting::sized(bytes, || {
+        let address = waiting::sized(may_take_long, || {
             let (layout, pool) = (noting(layout_of(bytes))?, self.pool_now());
             let _inside = self.account.as_ref().map(Account::enter);
             let block = match (self.waits, is_zeroed) {

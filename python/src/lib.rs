@@ -36,7 +36,7 @@ mod _native {
     #[pymodule_export]
     use super::replica::Replica;
     #[pymodule_export]
-    use super::scope::NodeScope;
+    use super::scope::{NodeScope, node_scope};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -83,6 +83,37 @@ def test_a_suspended_generator_does_not_keep_an_outer_block_open(node: int) -> N
     assert not is_placed_here()
 
 
+def test_a_generators_end_leaves_a_later_block_in_force(node: int) -> None:
+    def batches() -> Iterator[None]:
+        with numapool.on_node(node):
+            yield
+
+    generator = batches()
+    next(generator)
+    with numapool.Account("request", limit="1M"):
+        list(generator)
+        with pytest.raises(MemoryError):
+            np.ones(8 * MIB, np.uint8)
+    assert not is_placed_here()
+
+
+def test_no_other_thread_sees_an_array_between_its_old_data_and_its_new(node: int) -> None:
+    code = f"""
+import threading, time
+array = np.ones(5 << 20)
+state, is_done = array.astype(">f8").__reduce__()[2], threading.Event()
+def read():
+    while not is_done.is_set():
+        array[-1], time.sleep(0)
+threading.Thread(target=read).start()
+with numapool.on_node({node}):
+    for _ in range(4):
+        array.__setstate__(state)
+is_done.set()
+print(array[-1])"""
+    assert python(code) == "1.0"
+
+
 def test_a_block_follows_its_asyncio_task(node: int) -> None:
     async def main() -> list[bool]:
         both, block = asyncio.Barrier(2), numapool.on_node(node)

@@ -36,6 +36,31 @@ def test_a_copy_is_read_only_and_lasts_as_long_as_its_views(node: int, weights: 
     assert (mapped_copies(), live(node)) == ([], 0)
 
 
+def test_the_charge_lasts_while_the_process_has_the_copy(node: int, weights: Path) -> None:
+    views = [numapool.shared(weights, node=node) for _ in range(2)]
+    del views[0]
+    assert live(node) == 4 * MIB
+    views.clear()
+    assert live(node) == 0
+
+
+def test_a_signal_handler_may_fork_during_the_filling(weights: Path) -> None:
+    code = """
+import signal
+os.truncate(sys.argv[1], 256 << 20)
+children = []
+signal.signal(signal.SIGALRM, lambda *_: children.append(os.fork()))
+signal.setitimer(signal.ITIMER_REAL, 0.01)
+try:
+    numapool.shared(sys.argv[1])
+except Exception:
+    assert children == [0]
+if children == [0]:
+    os._exit(0 if numapool.zeros(1 << 20).sum() == 0 else 1)
+print(os.waitpid(children[0], 0)[1])"""
+    assert python(code, weights) == "0"
+
+
 def test_a_changed_file_is_read_again(weights: Path) -> None:
     views = []
     for contents in [b"one", b"two", b""]:
