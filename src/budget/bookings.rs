@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::headroom::Headroom;
-use crate::os::{Lock, MAX_NODES, Rank, Word, process};
+use crate::os::{Lock, MAX_NODES, Rank, Word, at_fork, process};
 use crate::types::Refusal;
 
 /// How often a request tries again that fails only because of others which may fail too.
@@ -61,11 +61,18 @@ pub(crate) struct Booking<'a> {
     headroom: &'a Headroom,
     bytes: usize,
     stage: Stage,
+    /// A forked child starts with no bookings, even if it returns into a call that had one.
+    generation: u32,
 }
 
 impl Headroom {
     pub(crate) fn booking(&self) -> Booking<'_> {
-        Booking { headroom: self, bytes: 0, stage: Stage::Checking }
+        Booking {
+            headroom: self,
+            bytes: 0,
+            stage: Stage::Checking,
+            generation: at_fork::generation_so_far(),
+        }
     }
 }
 
@@ -105,6 +112,10 @@ impl Booking<'_> {
 
     /// Returns what others have been granted, and all that they have booked.
     fn replace(&mut self, bytes: usize, stage: Stage) -> [Booked; 2] {
+        if std::mem::replace(&mut self.generation, at_fork::generation_so_far()) != self.generation
+        {
+            self.bytes = 0;
+        }
         let nodes = &self.headroom.nodes;
         // One for several nodes is counted on the first.
         let slot = nodes.iter().next().unwrap_or(0) as usize;

@@ -90,6 +90,21 @@ impl<'a> Source<'a> {
         Ok(())
     }
 
+    /// Also sees a change whose time of modification was set back.
+    pub(super) fn require_same_version(&self) -> Result<(), Error> {
+        let stamp = |it: &Metadata| (it.ctime(), it.ctime_nsec());
+        let is_same = self.file.metadata().is_ok_and(|now| stamp(&now) == stamp(&self.metadata));
+        is_same.then_some(()).ok_or_else(|| self.changed())
+    }
+
+    fn changed(&self) -> Error {
+        let reason = "it changed while it was read, or misstates its size";
+        failure(
+            self.path,
+            format_args!("{reason}; try again once it is complete, or {USE_A_SLICE}"),
+        )
+    }
+
     /// Fills `target`, which has the file's size.
     pub(super) fn read_into(self, target: &mut [u8]) -> Result<(), Error> {
         self.read_in_pieces(target, usize::MAX, || Ok(()))
@@ -97,25 +112,21 @@ impl<'a> Source<'a> {
 
     /// As [`read_into`](Self::read_into), and asks `go_on` before each piece.
     pub(super) fn read_in_pieces(
-        mut self,
+        &self,
         target: &mut [u8],
         piece: usize,
         go_on: impl Fn() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let path = self.path;
-        let changed = || {
-            let reason = "it changed while it was read, or misstates its size";
-            failure(path, format_args!("{reason}; try again once it is complete, or {USE_A_SLICE}"))
-        };
+        let (path, changed) = (self.path, || self.changed());
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => changed(),
             _ => failure(path, error),
         };
         for piece in target.chunks_mut(piece) {
             go_on()?;
-            self.file.read_exact(piece).map_err(unreadable)?;
+            (&self.file).read_exact(piece).map_err(unreadable)?;
         }
-        let is_at_end = self.file.read(&mut [0]).map_err(unreadable)? == 0;
+        let is_at_end = (&self.file).read(&mut [0]).map_err(unreadable)? == 0;
         let now = self.file.metadata().map_err(unreadable)?;
         let stamp = |it: &Metadata| (it.len(), it.modified().ok());
         (is_at_end && stamp(&now) == stamp(&self.metadata)).then_some(()).ok_or_else(changed)
@@ -124,7 +135,19 @@ impl<'a> Source<'a> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::FileExt;
+
     use super::*;
+
+    #[test]
+    fn a_change_is_seen_though_its_time_is_set_back() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let source = Source::open(file.path()).unwrap();
+        source.settle(|| Ok(())).and_then(|()| source.require_same_version()).unwrap();
+        file.as_file().write_at(b"new", 0).unwrap();
+        file.as_file().set_modified(source.metadata.modified().unwrap()).unwrap();
+        assert!(source.require_same_version().is_err());
+    }
 
     #[test]
     fn a_file_that_changes_after_it_is_opened_is_refused() {

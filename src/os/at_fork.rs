@@ -47,6 +47,11 @@ pub(crate) fn register_log(in_child: fn()) {
 /// The forks between the first call and this process.
 pub(crate) fn generation() -> u32 {
     install();
+    generation_so_far()
+}
+
+/// As [`generation`], for the allocation path, where the handlers are installed and nothing may allocate.
+pub(crate) fn generation_so_far() -> u32 {
     GENERATION.load(Relaxed)
 }
 

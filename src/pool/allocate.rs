@@ -65,7 +65,7 @@ impl Pool {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate(
         &'static self,
         thread: &Thread,

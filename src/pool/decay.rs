@@ -49,7 +49,7 @@ impl Turns {
 
 impl Thread {
     /// Reads the clock, and lets the fast path of the cache that has `stats` go on for a while.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pass_checkpoint(&self, stats: Option<&ThreadStats>, counters: &Counters) {
         let (turns, now) = (&self.turns, process::coarse_millis());
         let is_seldom = now.wrapping_sub(turns.last_checkpoint.replace(now)) >= SELDOM_MILLIS;

@@ -76,7 +76,7 @@ pub(super) fn finish(
 }
 
 /// Gets a block, with as much effort as the request allows, and does not count it.
-#[inline]
+#[inline(always)]
 pub(crate) fn take(
     pool: &'static Pool,
     thread: &Thread,

@@ -6,14 +6,14 @@
 use std::ffi::{CString, c_int};
 use std::fs::{File, Permissions};
 use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, ptr, slice};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::os::{Errno, Extent, Linux, Pages, process, refusal_from, system_failure};
+use crate::os::{Errno, Extent, Linux, Pages, at_fork, process, refusal_from, system_failure};
 use crate::types::{Cause, Refusal};
 
 const SEALS: c_int =
@@ -50,7 +50,8 @@ pub(crate) fn sealed_len(file: &File) -> Option<usize> {
 }
 
 /// A shared mapping of a file from its start, unmapped on drop.
-struct View(Extent);
+/// With a fork generation, it is one that children do not inherit.
+struct View(Extent, Option<u32>);
 
 impl View {
     fn new(file: &File, len: usize, protection: c_int) -> Result<Self, Refusal> {
@@ -58,15 +59,17 @@ impl View {
         // SAFETY: the kernel picks addresses that nothing uses.
         match unsafe { libc::mmap(anywhere, len, protection, libc::MAP_SHARED, file, 0) } {
             libc::MAP_FAILED => Err(refusal_from(Errno::last())),
-            start => Ok(Self(Extent { start: start.expose_provenance(), len })),
+            start => Ok(Self(Extent { start: start.expose_provenance(), len }, None)),
         }
     }
 }
 
 impl Drop for View {
     fn drop(&mut self) {
-        // SAFETY: the mapping is this value's, and every borrow of it has ended.
-        unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len) };
+        if self.1.is_none_or(|generation| generation == at_fork::generation()) {
+            // SAFETY: the mapping is this value's, and every borrow of it has ended.
+            unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len) };
+        }
     }
 }
 
@@ -88,11 +91,12 @@ impl Draft {
         let file = create(name).map_err(io_failure)?;
         file.set_len(len as u64).map_err(io_failure)?;
         // Without access, so that `mlockall` does not fill it before it is bound.
-        let view = View::new(&file, len, libc::PROT_NONE)?;
+        let mut view = View::new(&file, len, libc::PROT_NONE)?;
         // A child that kept a writable mapping would stop the file from being sealed.
         // SAFETY: the mapping is ours, and its contents do not change.
         Errno::result(unsafe { libc::madvise(view.0.as_ptr().cast(), len, libc::MADV_DONTFORK) })
             .map_err(system_failure)?;
+        view.1 = Some(at_fork::generation());
         Ok(Self { file, view, ready: 0 })
     }
 
@@ -153,7 +157,7 @@ impl Draft {
 /// A read-only mapping of a sealed file. The file stays open, which is how others find it.
 pub(crate) struct Sealed {
     view: View,
-    _file: File,
+    file: File,
 }
 
 impl Sealed {
@@ -164,7 +168,12 @@ impl Sealed {
         }
         // Before Linux 6.7 a sealed file cannot be shared through a descriptor that could write.
         let read_only = File::open(link_to(&file)).map_err(io_failure)?;
-        Ok(Self { view: View::new(&read_only, len, libc::PROT_READ)?, _file: file })
+        Ok(Self { view: View::new(&read_only, len, libc::PROT_READ)?, file })
+    }
+
+    /// No other open memory file has it.
+    pub(crate) fn inode(&self) -> Option<u64> {
+        self.file.metadata().ok().map(|it| it.ino())
     }
 
     #[inline]

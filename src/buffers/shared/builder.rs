@@ -16,7 +16,7 @@ use crate::buffers::BigBufferBuilder;
 use crate::buffers::file::Source;
 use crate::buffers::nearest::Nearest;
 use crate::buffers::order::LARGEST;
-use crate::os::{Kernel, Linux};
+use crate::os::{Kernel, Linux, at_fork};
 use crate::registry::{NodePool, ProcessState};
 use crate::types::{AllocError, Cause, Error, ErrorKind, NodeId, NodeSet};
 
@@ -57,7 +57,9 @@ pub(super) struct Cancel<'a>(&'a (dyn Fn() -> bool + Sync));
 
 impl Cancel<'_> {
     pub(super) fn check(self) -> Result<(), Error> {
-        match self.0() {
+        // A signal handler that it runs may fork, and the child has no draft to go on with.
+        let before = at_fork::generation();
+        match self.0() || at_fork::generation() != before {
             true => Err(Error::new(ErrorKind::Cancelled, "the shared replica was cancelled")),
             false => Ok(()),
         }
@@ -133,14 +135,26 @@ impl<'a> SharedReplicasBuilder<'a> {
     /// same file finds the same copies, and a file that has changed gets new ones.
     ///
     /// Fails with [`ErrorKind::File`] unless it is a readable, regular file of a whole number of
-    /// elements that does not change meanwhile.
+    /// elements that does not keep changing meanwhile.
     pub fn file<T: Pod>(&self, path: impl AsRef<Path>) -> Result<SharedReplicas<T>, Error> {
-        let (element, source) = (element_size::<T>()?, Source::open(path.as_ref())?);
-        let (key, bytes) = (Key::of_file(&source.version()), source.len(element)? * element);
-        self.obtain(&key, bytes, |target| {
-            source.settle(|| self.cancel.check())?;
-            source.read_in_pieces(target, PIECE, || self.cancel.check())
-        })
+        let (element, mut tries_left) = (element_size::<T>()?, 3);
+        loop {
+            let source = Source::open(path.as_ref())?;
+            let (key, bytes) = (Key::of_file(&source.version()), source.len(element)? * element);
+            let outcome = self.obtain(&key, bytes, |target| {
+                source.settle(|| self.cancel.check())?;
+                source.read_in_pieces(target, PIECE, || self.cancel.check())?;
+                source.require_same_version()
+            });
+            tries_left -= 1;
+            // Renaming another file over it changes its version too.
+            let is_stale = |error: &Error| {
+                error.kind() == ErrorKind::File && source.require_same_version().is_err()
+            };
+            if tries_left == 0 || !outcome.as_ref().is_err_and(is_stale) {
+                return outcome;
+            }
+        }
     }
 
     fn obtain<T>(

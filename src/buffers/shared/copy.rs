@@ -1,11 +1,14 @@
 //! One node's copy: placing it under the node's budget, and what its filler is charged.
 
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::slice;
+use std::sync::{Arc, Weak};
 
 use super::builder::Cancel;
 use super::label::{CopyLabel, Key, Label};
-use crate::os::Extent;
+use crate::os::{Extent, Mutex};
 use crate::pool::{self, Pool, Thread};
 use crate::registry::NodePool;
 use crate::stack::{self, Ladder, Refused, tracking};
@@ -16,12 +19,21 @@ use crate::types::{Error, ErrorKind, NodeId, Policy, Refusal};
 
 /// A finished copy, mapped in this process.
 pub(super) struct NodeCopy {
-    /// First, so that the block has left the figures before its addresses can be another's.
-    charge: Option<Charge>,
-    pub(super) memory: Sealed,
+    mapped: Arc<Mapped>,
     pub(super) node: NodeId,
     pub(super) is_verified: bool,
+    pub(super) is_newly_filled: bool,
 }
+
+struct Mapped {
+    /// First, so that the block has left the figures before its addresses can be another's.
+    _charge: Option<Charge>,
+    memory: Sealed,
+}
+
+/// The copies that this process has filled, by inode. A later request shares the first one's mapping, so
+/// that the charge lasts as long as the process has the memory.
+static FILLED: Mutex<BTreeMap<u64, Weak<Mapped>>> = Mutex::new(BTreeMap::new());
 
 /// As with a cgroup, the process that fills a copy pays for it, and those that attach do not.
 struct Charge {
@@ -40,14 +52,19 @@ pub(super) struct Unfinished {
 impl NodeCopy {
     pub(super) fn attach(label: CopyLabel, file: File, len: usize) -> Result<Self, Error> {
         let CopyLabel { node, is_verified, .. } = label;
-        let memory = Sealed::map(file, len).map_err(|refusal| {
+        let inode = file.metadata().ok().map(|it| it.ino());
+        let own = FILLED.with(|filled| filled.get(&inode?)?.upgrade());
+        let map =
+            || Sealed::map(file, len).map(|memory| Arc::new(Mapped { _charge: None, memory }));
+        let mapped = own.map_or_else(map, Ok).map_err(|refusal| {
             Error::new(ErrorKind::System, format!("cannot map the copy on node {node}: {refusal}"))
         })?;
-        Ok(Self { charge: None, memory, node, is_verified })
+        Ok(Self { mapped, node, is_verified, is_newly_filled: false })
     }
 
-    pub(super) fn is_charged(&self) -> bool {
-        self.charge.is_some()
+    #[inline]
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.mapped.memory.bytes()
     }
 }
 
@@ -90,7 +107,12 @@ impl Unfinished {
         // It is every process's, so no one request's account is charged.
         tracking::count_block(pool, thread, block.start, block.len, None);
         stack::report_crossings(pool, thread);
-        Ok(NodeCopy { charge: Some(Charge { pool, block }), memory, node, is_verified })
+        let mapped = Arc::new(Mapped { _charge: Some(Charge { pool, block }), memory });
+        FILLED.with(|filled| {
+            filled.retain(|_, copy| copy.strong_count() > 0);
+            filled.extend(mapped.memory.inode().map(|inode| (inode, Arc::downgrade(&mapped))));
+        });
+        Ok(NodeCopy { mapped, node, is_verified, is_newly_filled: true })
     }
 }
 

@@ -58,7 +58,7 @@ impl Filling<'_> {
             let target = unfinished.draft.bytes_mut();
             match write.take() {
                 Some(write) => write(target)?,
-                None => self.duplicate(copies[0].memory.bytes(), target)?,
+                None => self.duplicate(copies[0].bytes(), target)?,
             }
             copies.push(unfinished.finish()?);
         }

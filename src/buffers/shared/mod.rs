@@ -37,7 +37,7 @@ pub struct SharedReplicas<T> {
 impl<T: Pod> SharedReplicas<T> {
     #[inline]
     fn elements(&self, index: usize) -> &[T] {
-        bytemuck::cast_slice(&self.copies[index].memory.bytes()[..self.bytes])
+        bytemuck::cast_slice(&self.copies[index].bytes()[..self.bytes])
     }
 
     /// The copy nearest to the CPU that runs the calling thread. It costs a look-up in a table, so
@@ -67,7 +67,7 @@ impl<T> SharedReplicas<T> {
 
     /// The nodes whose copies were filled for this value. The others were there already.
     pub fn filled_nodes(&self) -> NodeSet {
-        self.copies.iter().filter(|copy| copy.is_charged()).map(|copy| copy.node).collect()
+        self.copies.iter().filter(|copy| copy.is_newly_filled).map(|copy| copy.node).collect()
     }
 
     /// [`Policy::Strict`] if the kernel confirmed every page's node, and [`Policy::FirstTouch`] if
