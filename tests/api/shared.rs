@@ -247,7 +247,10 @@ fn the_filler_pays_and_those_that_attach_do_not() {
     let error = on_one_node(&filler).named::<u8>(&unique("more"), LEN, |_| Ok(())).unwrap_err();
     assert_eq!(error.alloc_error().map(|it| it.cause()), Some(Cause::Limit), "{error}");
     drop((first, filler, other));
-    assert_eq!((figures(paying), byte_of(&second)), ((0, 0), 1));
+    // The process still has the memory, so the charge stays.
+    assert_eq!((figures(paying), byte_of(&second)), ((LEN, LEN), 1));
+    drop(second);
+    assert_eq!(figures(paying), (0, 0));
 }
 
 #[test]
