@@ -83,10 +83,14 @@ fn each_node_has_one_copy_until_the_last_user_is_killed() {
 fn a_full_node_refuses_or_uses_the_nearest_copy() {
     guest::set_huge_pages(true);
     let state = ProcessState::new().unwrap();
-    let free = nodes::meminfo(1, "MemFree") + nodes::on_per_cpu_lists(1);
-    guest::set_hugetlb_pages(1, (free - 16 * MIB) / (2 * MIB));
-    assert!(BigBufferBuilder::new(&state).node(1).zeroed::<u8>(LEN).is_err(), "it is not full");
+    // Not with hugetlb pages, of which a fragmented node gives too few.
+    let other = ProcessState::new().unwrap();
+    let piece = || BigBufferBuilder::new(&other).node(1).zeroed::<u8>(2 * MIB).ok();
+    let filling: Vec<_> = std::iter::from_fn(piece).collect();
     sys::move_to_node(1);
+    // Takes what that state left for its page tables.
+    let _margin = std::hint::black_box(vec![1_u8; 4 * MIB]);
+    assert!(BigBufferBuilder::new(&state).node(1).zeroed::<u8>(LEN).is_err(), "it is not full");
 
     let builder = SharedReplicasBuilder::new(&state);
     let error = builder.named::<u8>("weights", LEN, |_| panic!("it was filled")).unwrap_err();
@@ -100,7 +104,7 @@ fn a_full_node_refuses_or_uses_the_nearest_copy() {
         assert_eq!((ids(replicas.nodes()), replicas.local_node().get()), (vec![0], 0));
         assert_on(0, read_all(replicas.local(), 1));
     }
-    guest::set_hugetlb_pages(1, 0);
+    drop(filling);
     assert_on(1, read_all(ask(builder, LEN, 3).local(), 1));
 }
 
