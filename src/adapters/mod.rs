@@ -5,7 +5,7 @@
 mod allocator_api;
 #[cfg(feature = "bytes")]
 mod bytes;
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 mod c_library;
 #[allow(unsafe_code)]
 mod numa_alloc;

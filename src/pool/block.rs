@@ -301,7 +301,7 @@ unsafe fn put(cache: &'static ThreadCache, tag: Tag, address: usize) -> bool {
 }
 
 /// The granted size of the live block at `address`, if it is small.
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 #[inline(always)]
 pub(crate) fn small_size(address: usize) -> Option<usize> {
     size_if(address, |tag| tag.class().filter(|class| class.is_small()))

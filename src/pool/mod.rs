@@ -71,7 +71,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) use block::small_size;
 pub(crate) use block::{
     Block, Declined, LiveBlock, allocate_cached, allocate_default_cached, free_cached,
@@ -91,7 +91,7 @@ pub(crate) use release::{hold_floor_for_all_sizes, idle_floor, set_idle_floor};
 pub(crate) use request::{Effort, Payer, Request};
 pub(crate) use sampling::{sample_interval, set_sample_interval};
 use size_class::Class;
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) use size_class::MIN_ALIGN;
 pub(crate) use size_class::SMALL_MAX;
 pub(crate) use spill::allocate_spilled;

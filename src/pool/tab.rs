@@ -176,7 +176,7 @@ impl Thread {
     /// C has no other way to learn of a limit, so there even a `realloc` from outside is refused.
     #[inline]
     pub(crate) fn is_refusing(&self) -> bool {
-        cfg!(numapool_preload) || self.charging.refuses.get()
+        cfg!(numapool_c) || self.charging.refuses.get()
     }
 
     /// Leaves one account for another, and returns the first.

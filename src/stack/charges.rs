@@ -29,7 +29,7 @@ impl Bill {
         // A panic that cannot allocate would abort.
         let is_refusable = (thread.is_refusing()
             || is_fallible && !thread.charging.may_overdraw.get())
-            && (cfg!(numapool_preload) || !std::thread::panicking());
+            && (cfg!(numapool_c) || !std::thread::panicking());
         Some(Self { account, replaced, is_refusable })
     }
 
@@ -46,7 +46,7 @@ impl Bill {
         match self.account.book(growth, thread.unposted()) {
             Ok(booking) => Ok(Some(booking)),
             // So would our own Rust code, which is all that allocates under our locks.
-            Err(_) if lock::holds_a_lock() && cfg!(not(numapool_preload)) => Ok(None),
+            Err(_) if lock::holds_a_lock() && cfg!(not(numapool_c)) => Ok(None),
             Err(shortfall) => {
                 thread.charging.shortfall.set(shortfall);
                 Err(Cause::Account.into())

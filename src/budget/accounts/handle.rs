@@ -63,7 +63,7 @@ impl Handle {
 }
 
 /// C holds accounts by tokens, which stay harmless after their account has gone.
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 impl Handle {
     /// Keeps the account until [`take_back`](Self::take_back).
     pub(crate) fn lend(self) -> usize {

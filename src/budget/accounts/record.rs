@@ -29,7 +29,7 @@ pub(crate) struct Record {
     /// How often the record has been recycled, which tells a stale reference from a good one.
     pub(super) generation: AtomicU32,
     /// Whether one of its handles is a C program's.
-    #[cfg(numapool_preload)]
+    #[cfg(numapool_c)]
     pub(super) is_lent: std::sync::atomic::AtomicBool,
     id: u32,
     pub(super) parent: StaticRef<Record>,
@@ -49,7 +49,7 @@ impl Record {
             handles: AtomicUsize::new(0),
             dependants: AtomicU32::new(0),
             generation: AtomicU32::new(0),
-            #[cfg(numapool_preload)]
+            #[cfg(numapool_c)]
             is_lent: false.into(),
             id,
             parent: StaticRef::empty(),
@@ -99,7 +99,7 @@ impl Record {
     }
 
     /// For a record that may be free. AcqRel pairs with the Release that opened it.
-    #[cfg(numapool_preload)]
+    #[cfg(numapool_c)]
     pub(super) fn try_hold(&self) -> bool {
         self.holds.try_update(AcqRel, Relaxed, |holds| (holds != 0).then_some(holds + HOLD)).is_ok()
     }

@@ -8,9 +8,11 @@ mod serving;
 
 use std::sync::Arc;
 
-pub(crate) use serving::{allocate, free, reallocate};
 #[cfg(numapool_preload)]
-pub(crate) use serving::{allocate_if_room, allocate_on};
+pub(crate) use serving::allocate_if_room;
+#[cfg(numapool_c)]
+pub(crate) use serving::allocate_on;
+pub(crate) use serving::{allocate, free, reallocate};
 
 use super::slots::{Registry, Setup, Slot};
 use super::state;
@@ -152,7 +154,7 @@ pub(crate) fn meters() -> impl Iterator<Item = &'static Meter> {
 }
 
 /// Whether blocks may go to `node` unasked.
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) fn is_allowed(node: NodeId) -> bool {
     machine(&Settings::GLOBAL_HEAP).shape != Shape::Unknown
         && REGISTRY.allowed.lock().contains(node.get())

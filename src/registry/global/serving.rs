@@ -45,7 +45,7 @@ pub(crate) fn allocate_if_room(request: Request) -> Option<Block> {
 }
 
 /// From `node` or not at all. The thread's other blocks are not affected.
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) fn allocate_on(node: crate::types::NodeId, request: Request) -> Option<Block> {
     let thread = Thread::current();
     machine(&Settings::GLOBAL_HEAP);

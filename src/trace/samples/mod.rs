@@ -26,12 +26,12 @@ mod tests;
 mod unwind;
 
 use bytemuck::Zeroable;
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) use dump::{AT_EXIT, Dump, ON_REFUSAL};
 #[cfg(any(test, feature = "pprof"))]
 pub(crate) use raw::{Block, Estimate, Frame, Object, Occasion, RawProfile, Site};
 pub(crate) use switches::explained::{dump_on_refusal, start};
-#[cfg(numapool_preload)]
+#[cfg(numapool_c)]
 pub(crate) use switches::{ask_for, turn_on};
 pub(crate) use switches::{start_from_environment, stop};
 
