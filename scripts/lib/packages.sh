@@ -5,7 +5,7 @@ is_present() {
     case $1 in
     gcc) have cc ;;
     libc6-dev) cc -E -include stdio.h -x c /dev/null &>/dev/null ;;
-    libhwloc-dev) pkg-config --atleast-version=2.8 hwloc 2>/dev/null ;;
+    libhwloc-dev) pkg-config --atleast-version=2.2 hwloc 2>/dev/null ;;
     libudev-dev) pkg-config --exists libudev 2>/dev/null ;;
     busybox-static) have busybox ;;
     *) have "$1" || [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed ]] ;;

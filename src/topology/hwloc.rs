@@ -3,7 +3,7 @@
 use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::ObjectAttributes;
 use hwlocality::object::types::ObjectType;
-use hwlocality::topology::builder::{BuildFlags, TypeFilter};
+use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 
 use super::cache::Cache;
 use super::pci::PciAddress;
@@ -15,13 +15,36 @@ type Hwloc = hwlocality::Topology;
 const REDIRECTING_VARIABLES: [&str; 5] =
     ["HWLOC_XMLFILE", "HWLOC_SYNTHETIC", "HWLOC_FSROOT", "HWLOC_CPUID_PATH", "HWLOC_COMPONENTS"];
 
+/// What `hwloc_api_version` gives for these releases. 2.2 has the interface of 2.1.
+const API_2_2: usize = 0x02_01_00;
+const API_2_5: usize = 0x02_05_00;
+const API_3_0: usize = 0x03_00_00;
+
+/// Since hwloc 2.5. hwlocality names it only in builds that refuse older releases.
+const DONT_CHANGE_BINDING: BuildFlags = BuildFlags::from_bits_retain(1 << 6);
+
+/// A builder that never moves the calling thread, as hwloc's x86 component would to ask each CPU
+/// about itself. The version is that of the library that was loaded, not the one built against.
+fn builder() -> Option<TopologyBuilder> {
+    let flags = BuildFlags::INCLUDE_DISALLOWED;
+    match hwlocality::hwloc_api_version() {
+        API_2_5..API_3_0 => Hwloc::builder().with_flags(flags | DONT_CHANGE_BINDING).ok(),
+        API_2_2..API_2_5 => {
+            let builder = Hwloc::builder().with_flags(flags).ok()?;
+            // Elsewhere there is no such component, and naming it is an error.
+            let is_x86 = cfg!(any(target_arch = "x86", target_arch = "x86_64"));
+            if is_x86 { builder.without_component("x86").ok() } else { Some(builder) }
+        }
+        // Also 0, which packaging/hwloc-loader.c gives on a machine without hwloc.
+        _ => None,
+    }
+}
+
 fn this_machine(devices: TypeFilter) -> Option<Hwloc> {
     if REDIRECTING_VARIABLES.iter().any(|name| std::env::var_os(name).is_some()) {
         return None;
     }
-    let flags = BuildFlags::INCLUDE_DISALLOWED | BuildFlags::DONT_CHANGE_BINDING;
-    let builder = Hwloc::builder().with_flags(flags).ok()?.with_io_type_filter(devices).ok()?;
-    builder.build().ok().filter(Hwloc::is_this_system)
+    builder()?.with_io_type_filter(devices).ok()?.build().ok().filter(Hwloc::is_this_system)
 }
 
 /// Empty if hwloc cannot be trusted to describe this machine.

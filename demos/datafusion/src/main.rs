@@ -2,7 +2,7 @@
 //! One greedy query ends with numapool's error, and the others return the rows that they return alone.
 //!
 //! ```sh
-//! cargo run --release --manifest-path demos/datafusion/Cargo.toml -- [SCALE]
+//! cargo run --release --manifest-path demos/datafusion/Cargo.toml --example datafusion -- [SCALE]
 //! ```
 
 mod tpch;
