@@ -1,20 +1,23 @@
 //! Finds `libnumapool.so`, and names it in a way that the dynamic loader can read.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use super::program;
+use super::store::{self, FILE_NAME, is_plain};
 use crate::failure::Failure;
 
-const FILE_NAME: &str = "libnumapool.so";
 const VARIABLE: &str = "NUMAPOOL_LIBRARY";
 /// From the command's directory: beside it, as installed, and in cargo's target directory.
 const PLACES: [&str; 4] = [".", "../lib", "../lib64", "../preload"];
+
+/// The library itself, in the builds that `build.rs` embeds it in.
+const EMBEDDED: Option<&[u8]> = cfg_select! {
+    numapool_embedded => Some(include_bytes!(concat!(env!("OUT_DIR"), "/libnumapool.so"))),
+    _ => None,
+};
 
 /// The new `LD_PRELOAD`: this library, and then what was there, less any other copy of it.
 pub(super) fn preload_list() -> Result<OsString, Failure> {
@@ -43,11 +46,13 @@ fn find() -> Result<PathBuf, Failure> {
     let home = command.parent().unwrap_or(Path::new("/"));
     let mut candidates = PLACES.iter().map(|place| home.join(place).join(FILE_NAME));
     let Some(file) = candidates.find(|file| file.exists()) else {
-        return Err(Failure::new(format_args!(
-            "{FILE_NAME} is missing, and cargo does not build it unasked. Run \
-             scripts/build-preload in numapool's source, then copy the file that it names to \
-             {home:?} or set {VARIABLE} to its path"
-        )));
+        return unpack(EMBEDDED.ok_or_else(|| {
+            Failure::new(format_args!(
+                "{FILE_NAME} is missing, and this build has none inside, as a release build does. \
+                 Run scripts/build-preload in numapool's source, then copy the file that it names \
+                 to {home:?} or set {VARIABLE} to its path"
+            ))
+        })?);
     };
     verified(&file).map_err(|error| {
         Failure::new(format_args!("cannot use {file:?}: {error}; scripts/build-preload remakes it"))
@@ -63,38 +68,27 @@ fn verified(file: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// The loader splits its list at spaces and colons, expands `$LIB`, and has no way to quote.
-fn is_plain(path: &Path) -> bool {
-    path.is_absolute() && !path.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
-}
-
-/// A link with a plain path. It stays, since the program's descendants may need it at any time.
+/// A link with a plain path.
 fn link_to(library: &Path) -> Result<PathBuf, Failure> {
-    let user = nix::unistd::geteuid().as_raw();
-    let parent = Some(env::temp_dir()).filter(|it| is_plain(it)).unwrap_or_else(|| "/tmp".into());
-    let directory = parent.join(format!("numapool-{user}"));
-    let mut hasher = DefaultHasher::new();
-    library.hash(&mut hasher);
-    let link = directory.join(format!("{:016x}-{FILE_NAME}", hasher.finish()));
-
-    let unless_present = |outcome: io::Result<()>| match outcome {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        outcome => outcome,
-    };
-    let make = || {
-        unless_present(DirBuilder::new().mode(0o755).create(&directory))?;
-        // Whoever can write there chooses the code that the program runs.
-        let found = fs::symlink_metadata(&directory)?;
-        if !found.is_dir() || found.uid() != user || found.mode() & 0o022 != 0 {
-            return Err(io::Error::other("others can write there"));
-        }
-        unless_present(symlink(library, &link))?;
-        (fs::read_link(&link)? == library).then_some(()).ok_or(io::ErrorKind::AlreadyExists.into())
-    };
-    make().map(|()| link).map_err(|error| {
+    let directory = store::temporary_directory();
+    store::link(&directory, library).map_err(|error| {
         Failure::new(format_args!(
             "LD_PRELOAD cannot hold the path {library:?}, and no link to it can be made in \
              {directory:?}: {error}; set TMPDIR, or move it to a path without a space, colon or $"
         ))
     })
+}
+
+fn unpack(library: &[u8]) -> Result<PathBuf, Failure> {
+    let mut obstacles = String::new();
+    for directory in store::cache_directory().into_iter().chain([store::temporary_directory()]) {
+        match store::write(&directory, library) {
+            Ok(file) => return Ok(file),
+            Err(error) => obstacles += &format!(" in {directory:?}: {error};"),
+        }
+    }
+    Err(Failure::new(format_args!(
+        "cannot unpack {FILE_NAME}{obstacles} set XDG_CACHE_HOME to a directory of your own from \
+         which programs can run"
+    )))
 }

@@ -3,6 +3,7 @@
 mod dumps;
 mod library;
 mod program;
+mod store;
 mod summary;
 #[path = "../../adapters/c_library/summary_file.rs"]
 mod summary_file;
