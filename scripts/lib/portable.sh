@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2154 # common.sh sets root and target_dir
+# Builds programs that run on older systems than this one. Source common.sh and packages.sh first.
+
+# Those of RHEL 8: its glibc, and the newest symbol version in its libgcc_s.
+oldest_glibc=2.28
+oldest_libgcc=7.0.0
+
+# need_conda DIR PACKAGE...: an environment under DIR with just these packages of conda-forge.
+need_conda() {
+    local directory=$1
+    shift
+    [[ $(cat -- "$directory/.packages" 2>/dev/null) != "$*" ]] || return 0
+    have micromamba || die "micromamba is missing; install it, so that conda-forge can supply: $*"
+    say "unpacking under $directory: $*"
+    rm -rf -- "$directory"
+    micromamba create --quiet --yes --prefix "$directory" -c conda-forge "$@" >&2 || die "could not get: $*"
+    printf '%s\n' "$*" >"$directory/.packages"
+}
+
+# Sets `sysroot` to a root directory with the oldest glibc, and `old_cc` to a compiler for it.
+need_sysroot() {
+    local machine tools=$target_dir/portable/tools
+    machine=$(uname -m)
+    need_conda "$tools" "sysroot_linux-${machine/x86_64/64}=$oldest_glibc" "libgcc-ng=${oldest_libgcc%%.*}"
+    sysroot=$tools/$machine-conda-linux-gnu/sysroot
+    old_cc=$tools/cc
+    # This machine's libgcc_s may need a newer glibc.
+    cp -- "$tools/lib/libgcc_s.so.1" "$sysroot/lib64/"
+    # -B and -L: gcc looks in this machine's directories too, whatever the sysroot.
+    # defs: a library could otherwise be left wanting a function of a newer glibc.
+    printf '#!/usr/bin/env bash\nexec cc --sysroot=%q -B%q -L%q -L%q -Wl,-z,defs "$@"\n' \
+        "$sysroot" "$sysroot/usr/lib64" "$sysroot/usr/lib64" "$sysroot/lib64" >"$old_cc"
+    chmod +x -- "$old_cc"
+}
+
+# Has pkg-config offer packaging/hwloc-loader.c in place of libhwloc.
+use_hwloc_loader() {
+    local source=$root/packaging/hwloc-loader.c directory
+    # Cargo would not notice a change in the archive, but does notice another path.
+    directory=$target_dir/portable/hwloc-$(cksum <"$source" | cut -d ' ' -f 1)
+    mkdir -p -- "$directory"
+    "$old_cc" -O2 -fPIC -Wall -c -o "$directory/loader.o" "$source"
+    ar rcs "$directory/libhwloc.a" "$directory/loader.o"
+    # shellcheck disable=SC2016 # pkg-config expands it
+    printf '%s\n' 'Name: hwloc' 'Description: Loads hwloc' 'Version: 2.2.0' 'Libs: -L${pcfiledir} -lhwloc' >"$directory/hwloc.pc"
+    export PKG_CONFIG_PATH=$directory
+}
+
+# From here on, cargo builds for the oldest glibc, and leaves its products under `built`.
+build_for_old_systems() {
+    have cargo || die "cargo is missing; install Rust 1.95 or later with rustup"
+    need_packages gcc libc6-dev binutils pkg-config
+    need_sysroot
+    use_hwloc_loader
+    local host
+    host=$(rustc --print host-tuple)
+    export CARGO_TARGET_DIR=$target_dir/portable CARGO_BUILD_TARGET=$host
+    host=${host^^}
+    export "CARGO_TARGET_${host//-/_}_LINKER=$old_cc"
+    # shellcheck disable=SC2034 # for the caller
+    built=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET
+}
+
+# check_portable FILE: a program or shared library needs nothing that an old system lacks.
+check_portable() {
+    local needs name version newest
+    needs=$(LC_ALL=C readelf --wide --dynamic --version-info -- "$1") || die "cannot read $1"
+    [[ $needs == *'Name: GLIBC_'* ]] || die "$1 names no version of glibc"
+    while read -r name; do
+        [[ $name =~ ^(ld-linux-.*|lib(c|dl|gcc_s|m|pthread|rt|util))\.so\. ]] || die "$1 needs $name, which a system may lack"
+    done < <(sed -nE 's/.*\((NEEDED|RPATH|RUNPATH)\).*\[(.*)\]/\2/p' <<<"$needs")
+    while read -r version; do
+        case $version in
+        GLIBC_[0-9]*) newest=GLIBC_$oldest_glibc ;;
+        GCC_*) newest=GCC_$oldest_libgcc ;;
+        *) die "$1 needs $version, which an old system may lack" ;;
+        esac
+        printf '%s\n' "$version" "$newest" | sort --version-sort --check=quiet || die "$1 needs $version, which is newer than $newest"
+    done < <(sed -nE '/^Version needs/,$s/.* Name: ([^ ]+) .*/\1/p' <<<"$needs")
+}
