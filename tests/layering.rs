@@ -13,8 +13,9 @@ const LAYERS: &str = "types os config topology stats budget sub_allocator pool t
 
 const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
-    adapters::c_library::accounts
-    adapters::c_library::header
+    adapters::c_library::boundary
+    adapters::c_library::exports
+    adapters::c_library::heap
     adapters::c_library::malloc
     adapters::c_library::operators
     adapters::c_library::own_heap

@@ -45,6 +45,12 @@ impl WhenFull {
         }
     }
 
+    /// For a request that must stay on its node.
+    #[cfg(numapool_c)]
+    pub(crate) fn here(self) -> Self {
+        if self == Self::Spill { Self::Fail } else { self }
+    }
+
     /// In 32 bits, so that a pool's handle stays two words.
     pub(crate) fn pack(self) -> u32 {
         match self {

@@ -9,12 +9,16 @@ mod entry;
 pub(crate) mod global;
 #[allow(unsafe_code)]
 mod node_pool;
+#[cfg(numapool_c)]
+mod resizing;
 mod slots;
 mod state;
 mod sub_pool;
 
 pub use by_hand::{Pool, PoolBuilder, SubAllocatorBuilder};
 pub use node_pool::NodePool;
+#[cfg(numapool_c)]
+pub(crate) use resizing::reallocate_on_its_node;
 #[cfg(feature = "metrics")]
 pub(crate) use slots::Registry;
 pub use state::ProcessState;

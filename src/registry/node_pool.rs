@@ -114,10 +114,16 @@ impl NodePool {
         }
     }
 
-    #[inline(never)]
-    fn allocate_slowly(self, size: usize, align: usize) -> Result<Block, AllocError> {
-        let charged = pool::allocate_charged(self.key(), size, align);
-        charged.map_or_else(|| self.serve(Request::new(size, align).fallible()), Ok)
+    #[inline(always)]
+    pub(crate) fn allocate_cached(self, size: usize, align: usize) -> Option<Block> {
+        pool::allocate_cached(self.key(), size, align)
+    }
+
+    /// For a request that the fast path has declined.
+    #[inline(always)]
+    pub(crate) fn allocate_slowly(self, request: Request) -> Result<Block, AllocError> {
+        let charged = pool::allocate_charged(self.key(), request.size, request.align);
+        charged.map_or_else(|| self.serve(request.fallible()), Ok)
     }
 
     #[inline]
@@ -128,11 +134,16 @@ impl NodePool {
 
     #[inline(always)]
     fn allocate_block(&self, layout: Layout) -> Result<Block, AllocError> {
-        match pool::allocate_cached(self.key(), layout.size(), layout.align()) {
+        /// Takes no `Request`, which the fast path would have to build.
+        #[inline(never)]
+        fn after_miss(pool: NodePool, size: usize, align: usize) -> Result<Block, AllocError> {
+            pool.allocate_slowly(Request::new(size, align))
+        }
+        match self.allocate_cached(layout.size(), layout.align()) {
             Some(block) => Ok(block),
             None => {
                 std::hint::cold_path();
-                self.allocate_slowly(layout.size(), layout.align())
+                after_miss(*self, layout.size(), layout.align())
             }
         }
     }
@@ -189,7 +200,7 @@ unsafe impl Allocator for NodePool {
             return unsafe { move_block(self, block, old, new) };
         }
         let (used, size, align) = (old.size(), new.size(), new.align());
-        let cached = || pool::allocate_cached(self.key(), size, align);
+        let cached = || self.allocate_cached(size, align);
         let allocate = |request| self.serve(request);
         let replacement =
             Replacement { pool: Some(self.pool()), may_grow_elsewhere: true, allocate };

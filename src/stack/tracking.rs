@@ -1,7 +1,8 @@
 //! Counts and logs blocks. Each thread counts in its own stats, so that the fast path shares
 //! nothing, and readers add those up. Relaxed throughout: figures publish no other memory.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
 
 use super::sampling::{self, Candidate};
 use crate::budget::accounts::Record;
@@ -112,6 +113,8 @@ pub(crate) fn read(meter: &Meter) -> Stats {
     let (totals, threads) = pool::totals(counters);
     // Threads are read one after another while blocks pass between them. With the frees read last,
     // their sum can only fall short, so a reader never inflates the peak.
+    // The fence keeps the two passes in that order. Its partner is the Release of leaving a cache.
+    fence(Acquire);
     let at_least = Totals { freed_bytes: pool::totals(counters).0.freed_bytes, ..totals }.live();
     let (published, slack) = (counters.published_live.load(Relaxed), threads * BALANCE_BOUND);
     let nearest = at_least.max(published - slack as isize);

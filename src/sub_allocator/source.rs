@@ -147,6 +147,11 @@ impl Source {
         self.placer.is_binding_denied()
     }
 
+    #[cfg(numapool_c)]
+    pub(crate) fn config(&self) -> &PoolConfig {
+        &self.settings.config
+    }
+
     /// Whether there could ever be visitors.
     #[inline]
     pub(crate) fn takes_visitors(&self) -> bool {

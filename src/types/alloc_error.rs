@@ -3,6 +3,8 @@
 use std::time::Duration;
 use std::{fmt, io};
 
+use nix::errno::Errno;
+
 use super::{ByteSize, NodeId};
 
 /// The one thing that stood in a request's way.
@@ -170,7 +172,12 @@ impl fmt::Display for Refusal {
             return write!(f, "{account}");
         }
         f.write_str(self.cause.explanation())?;
-        self.source.as_ref().map_or(Ok(()), |source| write!(f, ": {source}"))
+        let Some(source) = &self.source else { return Ok(()) };
+        match source.raw_os_error() {
+            // The standard library's text for it would allocate.
+            Some(code) => write!(f, ": {} (os error {code})", Errno::from_raw(code).desc()),
+            None => write!(f, ": {source}"),
+        }
     }
 }
 

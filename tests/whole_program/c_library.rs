@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use crate::c_api::declared_calls;
 use crate::support::{LIBRARY, Scratch, bounded, installed, succeed, text, usable_node};
 
 macro_rules! cases {
@@ -150,12 +151,9 @@ fn the_library_needs_only_libc_and_exports_only_its_interface() {
         valloc pvalloc malloc_usable_size free_sized free_aligned_sized cfree malloc_trim mallopt \
         mallinfo mallinfo2 malloc_stats malloc_info __register_atfork \
         __libc_malloc __libc_free __libc_calloc __libc_realloc \
-        __libc_memalign __libc_valloc __libc_pvalloc numapool_alloc_on_node numapool_free \
-        numapool_node_of numapool_pin numapool_get_watermarks numapool_set_limit
-        numapool_profile_start numapool_profile_stop numapool_profile_on_refusal
-        numapool_profile_at_exit numapool_last_refusal numapool_account_new numapool_account_enter
-        numapool_account_live_bytes numapool_account_peak_bytes numapool_account_release";
-    assert_eq!(plain, expected.split_whitespace().collect());
+        __libc_memalign __libc_valloc __libc_pvalloc";
+    let declared = declared_calls();
+    assert_eq!(plain, expected.split_whitespace().chain(declared.iter().copied()).collect());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Whole programs on numapool: through `libnumapool.so`, `numapool run` and `GlobalAlloc`.
 
 mod accounts;
+mod c_api;
 mod c_library;
 #[path = "../../src/testing/child.rs"]
 mod child;

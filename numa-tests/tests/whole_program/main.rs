@@ -2,6 +2,7 @@
 //!
 //! The heap reads its settings once, so each scenario runs in a new process of this same binary.
 
+mod c_api;
 #[allow(unsafe_code)]
 mod heap;
 mod inherited;
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let mut tests: Vec<_> = plans.into_iter().flat_map(launch::Plan::into_tests).collect();
     tests.extend(
         [
+            c_api::tests(),
             locality::tests(),
             inherited::tests(),
             limits::tests(),

@@ -1,61 +1,68 @@
-//! The accounts of `include/numapool.h`, where they are documented.
+//! Accounts for C.
 //!
 //! What C takes for a pointer is a token, so a stale one leads to no account and not to another's.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_int};
 
-use super::malloc::keeping_errno;
-use crate::budget::accounts::{Figures, Handle, Posting, Settings};
-use crate::os::Errno;
+use bytemuck::{Pod, Zeroable};
+
+use super::errors::Failure;
+use super::machine::{self, NO_NODE};
+use crate::budget::accounts::{Figures, Handle, Posting};
 use crate::pool::{self, Entered, Thread};
+use crate::types::NodeId;
+use crate::wrappers::account::Account;
 
-type Token = usize;
+pub(super) type Token = usize;
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn numapool_account_new(name: *const c_char, limit: usize) -> Token {
-    // SAFETY: the header asks for null or a string.
-    let name = if name.is_null() { c"" } else { unsafe { CStr::from_ptr(name) } };
-    let opened = keeping_errno(|| {
-        pool::prepare_process();
-        pool::leave_parents_segment();
-        let (name, limit) = (&name.to_string_lossy(), (limit != 0).then_some(limit));
-        Handle::open(Settings { name, limit, parent: None, callback: None })
+pub(super) fn create(parent: Token, name: Option<&CStr>, limit: usize) -> Result<Token, Failure> {
+    let gone = || Failure::invalid("the parent has gone; release it after making its children");
+    pool::leave_parents_segment();
+    let parent = (parent != 0).then(|| Handle::from_token(parent).map(Account).ok_or_else(gone));
+    let (parent, name) = (parent.transpose()?, name.unwrap_or_default().to_string_lossy());
+    let mut builder = Account::builder(&name);
+    if let Some(parent) = &parent {
+        builder = builder.parent(parent);
+    }
+    if limit != 0 {
+        builder = builder.limit(limit);
+    }
+    Ok(builder.build()?.0.lend())
+}
+
+pub(super) fn enter(account: Token) -> Token {
+    pool::leave_parents_segment();
+    let next = Entered { account: Handle::from_token(account), ..Entered::default() };
+    Thread::current().swap_account(next).account.map_or(0, |before| before.token())
+}
+
+pub(super) fn figures(account: Token, node: Option<NodeId>) -> Figures {
+    let Some(handle) = Handle::from_token(account) else { return Figures::default() };
+    let mut tabs = Posting::default();
+    pool::for_each_tab(handle.record(), |its_node, tab| {
+        if node.is_none_or(|node| node == its_node) {
+            tabs = tabs.beside(tab);
+        }
     });
-    opened.map(Handle::lend).inspect_err(|_| Errno::ENOMEM.set()).unwrap_or(0)
+    handle.record().figures(node, tabs)
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn numapool_account_enter(account: Token) -> Token {
-    keeping_errno(|| {
-        pool::leave_parents_segment();
-        let next = Entered { account: Handle::from_token(account), ..Entered::default() };
-        Thread::current().swap_account(next).account.map_or(0, |before| before.token())
-    })
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Usage {
+    live_bytes: u64,
+    peak_bytes: u64,
+    total_bytes: u64,
+    allocations: u64,
 }
 
-fn figures(account: Token) -> Figures {
-    keeping_errno(|| {
-        let Some(handle) = Handle::from_token(account) else { return Figures::default() };
-        let mut tabs = Posting::default();
-        pool::for_each_tab(handle.record(), |_, tab| tabs = tabs.beside(tab));
-        handle.record().figures(None, tabs)
-    })
+pub(super) fn usage(account: Token, node: c_int) -> Result<Usage, Failure> {
+    let node = (node != NO_NODE).then(|| machine::existing(node)).transpose()?;
+    let Figures { live, peak, total, allocations } = figures(account, node.map(|node| node.id()));
+    Ok(Usage { live_bytes: live as u64, peak_bytes: peak as u64, total_bytes: total, allocations })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn numapool_account_live_bytes(account: Token) -> usize {
-    figures(account).live
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn numapool_account_peak_bytes(account: Token) -> usize {
-    figures(account).peak
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn numapool_account_release(account: Token) {
-    keeping_errno(|| {
-        pool::leave_parents_segment();
-        Handle::take_back(account);
-    });
+pub(super) fn release(account: Token) {
+    pool::leave_parents_segment();
+    Handle::take_back(account);
 }

@@ -1,23 +1,18 @@
 //! glibc's `malloc` family, and what this library does as it is loaded.
-//!
-//! A call that fails sets `errno`, and every other call leaves it alone. The fast paths make no
-//! system call, so only the slow paths save it.
 
 use std::ffi::{c_int, c_void};
 use std::{fmt, ptr};
 
+use super::boundary::export;
+use super::errors::{fail, keeping_errno};
+pub(super) use super::heap::{after_miss, allocate, release};
+use super::heap::{allocate_zeroed, foreign_heap, obtain, usable_size};
 use super::malloc_extras::{self as extras, HeapInfo};
-use super::summary;
-use crate::config::Settings;
-use crate::registry::global;
-
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, Block, Declined, LiveBlock, MIN_ALIGN, Request, Thread};
+use crate::pool::{self, LiveBlock, MIN_ALIGN};
+use crate::registry::global;
 use crate::trace;
-
-/// Unless variables say otherwise.
-const SETTINGS: &Settings = &Settings::GLOBAL_HEAP;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -40,139 +35,6 @@ extern "C" fn on_load() {
             pool::background::start();
         }
     });
-}
-
-#[inline(always)]
-pub(super) fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
-    let errno = Errno::last_raw();
-    let outcome = call();
-    Errno::set_raw(errno);
-    outcome
-}
-
-#[cold]
-pub(super) fn fail(errno: Errno) -> *mut c_void {
-    errno.set();
-    ptr::null_mut()
-}
-
-/// Runs a slow path that yields a block or a refusal.
-#[inline(always)]
-pub(super) fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
-    let block = keeping_errno(call);
-    summary::note(block.as_ref());
-    block.map_or_else(|| fail(Errno::ENOMEM), |block| block.as_ptr().cast())
-}
-
-/// `align` must be a power of two.
-#[inline(always)]
-pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
-    match pool::allocate_default_cached(size, align) {
-        Some(block) => block.as_ptr().cast(),
-        None if align == MIN_ALIGN => after_miss::<true>(size, align),
-        None => after_miss::<false>(size, align),
-    }
-}
-
-#[inline(never)]
-pub(super) extern "C" fn after_miss<const IS_PLAIN: bool>(
-    size: usize,
-    align: usize,
-) -> *mut c_void {
-    #[inline(never)]
-    extern "C" fn in_account<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
-        let align = if IS_PLAIN { MIN_ALIGN } else { align };
-        let block = pool::allocate_usually_charged(size, align);
-        block.map_or_else(|| in_any_account(size, align), |block| block.as_ptr().cast())
-    }
-    #[inline(never)]
-    extern "C" fn in_any_account(size: usize, align: usize) -> *mut c_void {
-        let block = pool::allocate_default_charged(size, align);
-        block.map_or_else(|| allocate_slowly(size, align), |block| block.as_ptr().cast())
-    }
-    let align = if IS_PLAIN { MIN_ALIGN } else { align };
-    if Thread::current().account().is_some() {
-        return in_account::<IS_PLAIN>(size, align);
-    }
-    match pool::allocate_spilled(size, align) {
-        Some(block) => block.as_ptr().cast(),
-        None => allocate_slowly(size, align),
-    }
-}
-
-#[inline(never)]
-extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_void {
-    obtain(|| global::allocate(SETTINGS, Request::new(size, align)))
-}
-
-/// glibc's heap, if `block` may be one of its blocks and is none of ours. Any other stranger goes
-/// on to our own checks, which abort.
-#[inline(always)]
-fn foreign_heap(block: *mut c_void) -> Option<glibc::Heap> {
-    let is_foreign = !cfg!(feature = "hardened") && pool::owner(block.addr()).is_none();
-    if is_foreign { glibc::heap_in_use() } else { None }
-}
-
-/// # Safety
-///
-/// `block` must be null or a live block, which the caller gives up.
-#[inline(always)]
-pub(super) unsafe fn release(block: *mut c_void) {
-    #[inline(never)]
-    unsafe extern "C" fn release_slowly(block: *mut c_void) {
-        if !block.is_null() {
-            // SAFETY: the fast path declined the block, so it is still live.
-            keeping_errno(|| unsafe {
-                match foreign_heap(block) {
-                    Some(heap) => (heap.free)(block),
-                    None => global::free(LiveBlock::at(block.addr())),
-                }
-            });
-        }
-    }
-    #[inline(never)]
-    unsafe extern "C" fn after_miss(block: *mut c_void, declined: Declined) {
-        // SAFETY: the block is still live, and at most one of the calls takes it.
-        unsafe {
-            if declined.is_plain() {
-                if !declined.free_cached(block.addr()) {
-                    release_slowly(block);
-                }
-            } else if !declined.is_watched() {
-                release_slowly(block);
-            } else if !declined.free_usually_charged(block.addr()) {
-                release_watched(block);
-            }
-        }
-    }
-    #[inline(never)]
-    unsafe extern "C" fn release_watched(block: *mut c_void) {
-        // SAFETY: the block is still live, and at most one of the two calls takes it.
-        unsafe { pool::free_watched(block.addr()).map_or_else(|| release_slowly(block), drop) }
-    }
-    // SAFETY: the caller gives the block up, and at most one of the two calls takes it.
-    unsafe {
-        if let Err(declined) = pool::free_default_cached(block.expose_provenance()) {
-            after_miss(block, declined);
-        }
-    }
-}
-
-#[inline(always)]
-fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
-    #[inline(never)]
-    extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
-        if let Some(block) = pool::allocate_default_charged(bytes, MIN_ALIGN) {
-            return block.zeroed(bytes).as_ptr().cast();
-        }
-        let request = Request::new(bytes, MIN_ALIGN).zeroed();
-        obtain(|| Some(global::allocate(SETTINGS, request)?.zeroed(bytes)))
-    }
-    let Some(bytes) = count.checked_mul(size) else { return fail(Errno::ENOMEM) };
-    match pool::allocate_default_cached(bytes, MIN_ALIGN) {
-        Some(block) => block.zeroed(bytes).as_ptr().cast(),
-        None => allocate_zeroed_slowly(bytes),
-    }
 }
 
 /// # Safety
@@ -262,25 +124,6 @@ fn allocate_pages(size: usize) -> *mut c_void {
     whole_pages.map_or_else(|| fail(Errno::ENOMEM), |bytes| allocate(bytes, Linux.page_size()))
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn malloc_usable_size(block: *mut c_void) -> usize {
-    #[inline(never)]
-    unsafe extern "C" fn measure_slowly(block: *mut c_void) -> usize {
-        if block.is_null() {
-            return 0;
-        }
-        // SAFETY: the caller holds the block, and it is neither freed nor resized here.
-        unsafe {
-            match foreign_heap(block) {
-                Some(heap) => (heap.usable_size)(block),
-                None => LiveBlock::at(block.addr()).size(),
-            }
-        }
-    }
-    // SAFETY: C asks the same of the caller.
-    pool::small_size(block.addr()).unwrap_or_else(|| unsafe { measure_slowly(block) })
-}
-
 /// Returns the error's number for unknown options and ignores a failed write, as glibc does.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_info(options: c_int, stream: *mut libc::FILE) -> c_int {
@@ -313,19 +156,6 @@ unsafe extern "C" fn __register_atfork(
     at_fork::register_others(|| unsafe { register(prepare, in_parent, in_child, library) })
 }
 
-/// No export calls another by its name. That name may lead to another preload's wrapper, which
-/// would reach for the real function by its `__libc_` name and so come back here for ever.
-macro_rules! export {
-    ($([$($name:ident),+] $arguments:tt -> $result:ty = $call:expr;)*) => {$($(
-        #[unsafe(no_mangle)]
-        #[allow(unused_unsafe)]
-        unsafe extern "C" fn $name $arguments -> $result {
-            // SAFETY: C asks of the caller all that the function called here does.
-            unsafe { $call }
-        }
-    )+)*};
-}
-
 export! {
     [malloc, __libc_malloc](size: usize) -> *mut c_void = allocate(size, MIN_ALIGN);
     [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void =
@@ -338,6 +168,7 @@ export! {
     [free, cfree, __libc_free](block: *mut c_void) -> () = release(block);
     [free_sized](block: *mut c_void, _size: usize) -> () = release(block);
     [free_aligned_sized](block: *mut c_void, _align: usize, _size: usize) -> () = release(block);
+    [malloc_usable_size](block: *mut c_void) -> usize = usable_size(block);
     [malloc_trim](_pad: usize) -> c_int = extras::trim();
     [mallopt](parameter: c_int, value: c_int) -> c_int = extras::set_option(parameter, value);
     [mallinfo]() -> HeapInfo<c_int> = extras::heap_info(|n| n.try_into().unwrap_or(c_int::MAX));

@@ -4,7 +4,7 @@
 use std::ffi::c_int;
 use std::fmt::{self, Write};
 
-use super::malloc::keeping_errno;
+use super::errors::keeping_errno;
 use crate::os::process;
 use crate::pool;
 use crate::registry::global;

@@ -10,14 +10,12 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::malloc::keeping_errno;
+use super::errors::{describe, keeping_errno};
 use super::summary_file::{BYTES, COLUMNS, MAGIC, ROWS, VARIABLE, WORDS};
-use crate::os::text::StackText;
 use crate::os::{StaticRef, process};
 use crate::pool::{self, Block};
 use crate::registry::global;
 use crate::stats::{Counters, PoolKind, raise};
-use crate::types::AllocError;
 
 type Words = [AtomicUsize; WORDS];
 
@@ -100,9 +98,4 @@ fn report_all(words: &Words) {
         }
         is_taken.store(0, Release);
     }
-}
-
-/// The error's message, without allocating.
-pub(super) fn describe(error: &AllocError) -> StackText {
-    StackText::format(format_args!("{error}")).unwrap_or(StackText::new())
 }

@@ -1,9 +1,9 @@
 //! An account's limit: refusing what would pass it, and marking the accounts that did.
 //!
-//! Relaxed but for the mark: each limit is kept by one word, and the callback is under a lock.
+//! Relaxed but for the mark and postings: each limit is kept by one word, and the callback is under a lock.
 
 use std::fmt;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 
 use super::{Posting, Record};
@@ -175,8 +175,9 @@ impl Record {
         booked: isize,
     ) {
         if let Some(limit) = self.limit() {
+            // AcqRel pairs with other postings: the one that crosses the limit must see their shares.
             let highest =
-                self.limit.taken.fetch_add(posting.net - booked, Relaxed) - booked + posting.high;
+                self.limit.taken.fetch_add(posting.net - booked, AcqRel) - booked + posting.high;
             if posting.high > 0 && highest > limit as isize {
                 // Other threads' bookings may come to nothing, so they mark nobody.
                 let live = self.live_by_shares() - posting.net + posting.high;

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 #[cfg(numapool_preload)]
 pub(crate) use serving::allocate_if_room;
-#[cfg(numapool_c)]
-pub(crate) use serving::allocate_on;
 pub(crate) use serving::{allocate, free, reallocate};
+#[cfg(numapool_c)]
+pub(crate) use serving::{allocate_cached_on, allocate_on};
 
 use super::slots::{Registry, Setup, Slot};
 use super::state;

@@ -9,6 +9,8 @@ use crate::registry::entry::{Entry, count_spill};
 use crate::registry::slots::Variant;
 use crate::stack::{self, Refused, Replacement};
 use crate::types::Cause;
+#[cfg(numapool_c)]
+use crate::types::{AllocError, NodeId};
 
 #[inline(never)]
 pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
@@ -46,14 +48,23 @@ pub(crate) fn allocate_if_room(request: Request) -> Option<Block> {
 
 /// From `node` or not at all. The thread's other blocks are not affected.
 #[cfg(numapool_c)]
-pub(crate) fn allocate_on(node: crate::types::NodeId, request: Request) -> Option<Block> {
+pub(crate) fn allocate_on(node: NodeId, request: Request) -> Result<Block, AllocError> {
     let thread = Thread::current();
     machine(&Settings::GLOBAL_HEAP);
-    let entry = REGISTRY.slot(node).and_then(|slot| routing::named_entry(slot, thread)).ok()?;
-    let when_full =
-        if entry.when_full == WhenFull::Spill { WhenFull::Fail } else { entry.when_full };
-    let served = thread.asking_for(node, || serve(entry, thread, request, when_full));
-    served.map_err(Refused::into_error).ok()
+    let entry = REGISTRY.slot(node).and_then(|slot| routing::named_entry(slot, thread));
+    let entry = entry.map_err(|refusal| AllocError::new(refusal.cause, request.size))?;
+    let served = thread.asking_for(node, || serve(entry, thread, request, entry.when_full.here()));
+    served.map_err(Refused::into_error)
+}
+
+/// The fast path of [`allocate_on`].
+#[cfg(numapool_c)]
+#[inline(always)]
+pub(crate) fn allocate_cached_on(node: NodeId, request: Request) -> Option<Block> {
+    let pool = REGISTRY.existing_slot(node)?.existing(Variant::Main)?.pool;
+    // Without `mbind`, a named node's blocks come from another pool.
+    (!pool.source().is_binding_denied()).then_some(())?;
+    crate::pool::allocate_cached(pool.key(), request.size, request.align)
 }
 
 #[inline]

@@ -1,4 +1,4 @@
-//! Leaves the samples in a file, at a refusal or at exit. It allocates nothing, since memory has
+//! Leaves the samples in a file, at a refusal, at exit or when asked. It allocates nothing, since memory has
 //! just run out, and holds no lock, so other threads go on.
 
 use std::fmt::Write;
@@ -98,15 +98,26 @@ impl Dump {
     #[inline(never)]
     fn write(&self, store: &Store) {
         let mut path = self.path.lock().clone();
-        let outcome = put_in_process_id(&mut path).and_then(|()| {
-            let file = file::create_beside_others(&mut path, file::Existing::Nothing, |_| {})?;
-            process::without_signals(|| write_image(store, self.occasion, &file))
-        });
-        if let Err(errno) = outcome {
+        if let Err(errno) = write_file(store, self.occasion, &mut path) {
             let path = path.as_bytes().escape_ascii();
             process::warn(format_args!("cannot leave a profile at {path}: {}", errno.desc()));
         }
     }
+}
+
+/// `None` if sampling has never been on.
+#[cfg(numapool_c)]
+pub(crate) fn dump_now(path: &[u8]) -> Option<Result<(), Errno>> {
+    const OCCASION_ASKED: u64 = 0;
+    let store = super::STORE.get()?;
+    Some(checked(path).and_then(|mut path| write_file(store, OCCASION_ASKED, &mut path)))
+}
+
+/// Leaves the file's real name in `path`.
+fn write_file(store: &Store, occasion: u64, path: &mut StackText) -> Result<(), Errno> {
+    put_in_process_id(path)?;
+    let file = file::create_beside_others(path, file::Existing::Nothing, |_| {})?;
+    process::without_signals(|| write_image(store, occasion, &file))
 }
 
 pub(super) fn write_image(store: &Store, occasion: u64, file: &Descriptor) -> Result<(), Errno> {

@@ -27,12 +27,16 @@ mod unwind;
 
 use bytemuck::Zeroable;
 #[cfg(numapool_c)]
-pub(crate) use dump::{AT_EXIT, Dump, ON_REFUSAL};
+pub(crate) use dump::{AT_EXIT, Dump, ON_REFUSAL, dump_now};
 #[cfg(any(test, feature = "pprof"))]
 pub(crate) use raw::{Block, Estimate, Frame, Object, Occasion, RawProfile, Site};
 pub(crate) use switches::explained::{dump_on_refusal, start};
 #[cfg(numapool_c)]
-pub(crate) use switches::{ask_for, turn_on};
+pub(crate) use switches::{
+    ask_for,
+    explained::{path_error, start_error},
+    turn_on,
+};
 pub(crate) use switches::{start_from_environment, stop};
 
 use self::key::{Key, Tags};

@@ -106,27 +106,34 @@ pub(super) mod explained {
 
     /// Turns sampling on, or changes its interval, which must be from 1 byte to 1 TiB.
     pub(crate) fn start(interval: usize) -> Result<(), Error> {
-        super::turn_on(interval).map_err(|errno| match errno {
+        super::turn_on(interval).map_err(|errno| start_error(interval, errno))
+    }
+
+    pub(crate) fn start_error(interval: usize, errno: Errno) -> Error {
+        match errno {
             Errno::EINVAL => Error::invalid(
                 &interval.to_string(),
                 "an interval between samples; give from 1 byte to 1 TiB",
             ),
             _ => no_room(),
-        })
+        }
     }
 
     /// Sets where the next refusal leaves a dump. `%p` stands for the process id.
     pub(crate) fn dump_on_refusal(path: Option<&Path>) -> Result<(), Error> {
-        super::ask_for(&ON_REFUSAL, path.map(|path| path.as_os_str().as_bytes())).map_err(|errno| {
-            let reason = match errno {
-                Errno::ENOMEM => return no_room(),
-                Errno::EINVAL | Errno::EISDIR => "give the path of a file".into(),
-                Errno::ENOENT => "its directory does not exist; make that first".into(),
-                Errno::ENAMETOOLONG => format!("give a path of at most {LONGEST_PATH} bytes"),
-                errno => errno.desc().into(),
-            };
-            let path = Error::quote(&path.unwrap_or(Path::new("")).to_string_lossy());
-            Error::new(ErrorKind::File, format!("cannot leave a profile at {path}: {reason}"))
-        })
+        let path = path.map(|path| path.as_os_str().as_bytes());
+        super::ask_for(&ON_REFUSAL, path).map_err(|it| path_error(path.unwrap_or_default(), it))
+    }
+
+    pub(crate) fn path_error(path: &[u8], errno: Errno) -> Error {
+        let reason = match errno {
+            Errno::ENOMEM => return no_room(),
+            Errno::EINVAL | Errno::EISDIR => "give the path of a file".into(),
+            Errno::ENOENT => "its directory does not exist; make that first".into(),
+            Errno::ENAMETOOLONG => format!("give a path of at most {LONGEST_PATH} bytes"),
+            errno => errno.desc().into(),
+        };
+        let path = Error::quote(&String::from_utf8_lossy(path));
+        Error::new(ErrorKind::File, format!("cannot leave a profile at {path}: {reason}"))
     }
 }

@@ -44,7 +44,7 @@ use crate::types::{Error, NodeId};
 ///
 /// Clones are handles to the same account, which lasts until its handles and its blocks are all gone.
 #[derive(Clone)]
-pub struct Account(Handle);
+pub struct Account(pub(crate) Handle);
 
 impl Account {
     /// The most accounts that can exist at once, those that only their blocks keep included.

@@ -25,12 +25,13 @@ int main(int argc, char **argv) {
     CHECK(after.held_peak_bytes >= after.peak_bytes);
 
     /* Callers built against an older and a newer header. */
-    uint64_t words[6];
+    enum { KNOWN = sizeof after / sizeof(uint64_t) };
+    uint64_t words[KNOWN + 2];
     memset(words, 0xff, sizeof words);
     CHECK(numapool_get_watermarks(node, (struct numapool_watermarks *)words, 16) == 0);
     CHECK(words[1] == after.peak_bytes && words[2] == UINT64_MAX);
     CHECK(numapool_get_watermarks(node, (struct numapool_watermarks *)words, sizeof words) == 0);
-    CHECK(words[3] == after.held_peak_bytes && words[4] == 0 && words[5] == 0);
+    CHECK(words[3] == after.held_peak_bytes && words[KNOWN] == 0 && words[KNOWN + 1] == 0);
 
     CHECK(numapool_get_watermarks(NUMAPOOL_NO_NODE, &after, sizeof after) == 0 && !after.live_bytes);
     CHECK(numapool_get_watermarks(5000, &after, sizeof after) == -1 && errno == EINVAL);
