@@ -28,6 +28,7 @@ const MAY_USE_UNSAFE: &str = "
     os::c_runtime
     os::cpu
     os::glibc
+    os::glibc::old
     os::kernel
     os::linux
     os::lock

@@ -7,6 +7,8 @@
 //! The lookups first run while the loader is still relocating this library, so they must call
 //! nothing of libc's, not even `strlen` or `bcmp`.
 
+mod old;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
@@ -21,6 +23,8 @@ const DT_GNU_HASH: usize = 0x6fff_fef5;
 const DT_VERSYM: usize = 0x6fff_fff0;
 const STT_GNU_IFUNC: u8 = 10;
 const OLD_VERSION: u16 = 0x8000;
+/// glibc has it since 2.32, so its absence marks the releases that [`old`] is for.
+const SINGLE_THREADED: &CStr = c"__libc_single_threaded";
 
 /// The public part of `struct link_map`: a loaded program or library.
 #[repr(C)]
@@ -130,7 +134,7 @@ static IS_AHEAD: AtomicBool = AtomicBool::new(false);
 /// # Safety
 ///
 /// The loader must be loading this library, so that no object ahead of it can be unloaded.
-pub(crate) unsafe fn survey() {
+unsafe fn find_objects() {
     let (mut glibc, mut ours) = (GLIBC.load(Relaxed), THIS_LIBRARY.load(Relaxed));
     // SAFETY: the caller's promise is passed on, and the walk ends once both are found.
     let mut objects = unsafe { objects_from(_r_debug.first.load(Relaxed)) };
@@ -147,6 +151,17 @@ pub(crate) unsafe fn survey() {
     GLIBC.store(glibc, Relaxed);
 }
 
+/// For our constructor.
+///
+/// # Safety
+///
+/// As for [`find_objects`].
+pub(crate) unsafe fn survey() {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { find_objects() };
+    old::note_start();
+}
+
 fn find(name: &CStr) -> Option<(usize, bool)> {
     // SAFETY: glibc is never unloaded.
     unsafe { GLIBC.load(Relaxed).as_ref() }?.find(name)
@@ -156,17 +171,20 @@ fn find(name: &CStr) -> Option<(usize, bool)> {
 ///
 /// # Safety
 ///
-/// As for [`survey`].
+/// As for [`find_objects`].
 #[inline(never)]
 unsafe fn resolve(name: &CStr, hardware: [usize; 2], otherwise: usize) -> usize {
     // SAFETY: the caller's promise is passed on. glibc has been relocated, since we depend on it,
     // and the address of an indirect function is that of its resolver.
     unsafe {
-        survey();
+        find_objects();
         match find(name) {
             Some((resolver, true)) => {
                 let resolver: extern "C" fn(usize, usize) -> usize = mem::transmute(resolver);
                 resolver(hardware[0], hardware[1])
+            }
+            Some((address, false)) if find(SINGLE_THREADED).is_none() => {
+                old::guarded(name, address)
             }
             Some((address, false)) => address,
             None => otherwise,
@@ -222,11 +240,15 @@ pub(super) fn is_hidden_by_us() -> bool {
     IS_AHEAD.load(Relaxed)
 }
 
-/// Whether the process has never started a thread. Always `false` before glibc 2.32.
+/// Whether the process is known never to have started a thread.
 pub(super) fn is_single_threaded() -> bool {
-    // SAFETY: the symbol is a byte that any thread may read.
-    find(c"__libc_single_threaded")
-        .is_some_and(|(flag, _)| unsafe { AtomicU8::from_ptr(flag as *mut u8) }.load(Relaxed) != 0)
+    // SAFETY: the symbol is a byte that any thread may read. Without it, glibc is old if it was found.
+    unsafe {
+        match find(SINGLE_THREADED) {
+            Some((flag, _)) => AtomicU8::from_ptr(flag as *mut u8).load(Relaxed) != 0,
+            None => !GLIBC.load(Relaxed).is_null() && old::is_single_threaded(),
+        }
+    }
 }
 
 /// The thread that holds the list of streams for a fork, or 0. Relaxed: it only looks for itself.
