@@ -23,6 +23,8 @@ def stage(profile: str) -> None:
     # Apart by default, or this command, which lacks hwloc, would replace the one that cargo built.
     target = Path(os.environ.get("CARGO_TARGET_DIR") or ROOT / "target" / "wheel").resolve()
     os.environ["CARGO_TARGET_DIR"] = str(target)
+    # The wheel has the library as a file.
+    os.environ["EMBED_LIBNUMAPOOL"] = "no"
     if not shutil.which("cargo"):
         raise SystemExit("cargo is missing; install Rust 1.95 or later with rustup")
     # Naming the extension gives the library the features that it will have there.

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154 # common.sh sets root and target_dir
+# shellcheck disable=SC2154 # common.sh and portable.sh set the variables
 # Installs numapool in each way that a user can, outside the checkout, and puts it to work there.
-# Source common.sh first. Each check runs in an empty directory of its own.
+# Source common.sh, packages.sh and portable.sh first. Each check runs in an empty directory of its own.
 
 # expect PATTERN COMMAND...: the command succeeds, and prints a match on stdout or stderr.
 expect() {
@@ -10,39 +10,156 @@ expect() {
     grep -Eq -- "$1" <<<"$output" || die "no '$1' from: ${*:2}"$'\n'"$output"
 }
 
+# does_the_main_job COMMAND...: which is numapool, or something that runs it.
 does_the_main_job() {
-    expect '"nodes"' "$1" topology --json
-    expect '"peak_bytes":[1-9]' "$1" check --json
-    expect '"latency_ns":[0-9]' "$1" bench --quick --json
+    expect '"nodes"' "$@" topology --json
+    expect '"peak_bytes":[1-9]' "$@" check --json
+    expect '"latency_ns":[0-9]' "$@" bench --quick --json
+    expect '^numapool: node [0-9]+: peak' "$@" run --summary -- python3 -c "$threads_and_forks"
 }
 
-runs_a_program() { expect '^numapool: node [0-9]+: peak' "$1" run --summary -- ls /; }
+# Fails unless the interpreter and a program that it starts have the library.
+threads_and_forks='
+import concurrent.futures, os, subprocess, sys
+with concurrent.futures.ThreadPoolExecutor(4) as threads:
+    sizes = threads.map(lambda size: len(bytearray(size)), range(0, 1 << 20, 999))
+    if os.fork() == 0:
+        os._exit(len(bytearray(1 << 20)) != 1 << 20)
+    assert os.wait()[1] == 0 and sum(sizes) > 0
+has_library = "assert \"libnumapool.so\" in open(\"/proc/self/maps\").read()"
+exec(has_library)
+subprocess.run([sys.executable, "-c", has_library], check=True, cwd="/")'
+
+reads_xml() {
+    cp -- "$root/tests/topology_samples/two_sockets.xml" .
+    expect 'eth0' "$@" topology --xml two_sockets.xml
+}
+
+# loads_hwloc COMMAND...: it asks hwloc about this machine, and no thread is moved meanwhile.
+loads_hwloc() {
+    expect 'enabled discovery components: .*linux' env HWLOC_COMPONENTS_VERBOSE=1 \
+        strace -f -qq -e sched_setaffinity -o moves "$@" topology --json
+    [[ ! -s moves ]] || die "a thread was moved by: $*"$'\n'"$(<moves)"
+}
+
+# A release that cannot be told to leave threads alone.
+old_hwloc=$target_dir/old-hwloc
+need_old_hwloc() {
+    need_conda "$old_hwloc" libhwloc=2.4
+    # The control: left to itself, this hwloc does move the thread.
+    [[ $(uname -m) != x86_64 ]] ||
+        expect 'sched_setaffinity' strace -e sched_setaffinity "$old_hwloc/bin/lstopo-no-graphics"
+}
+
+# conda-forge builds its programs for an old glibc.
+old_programs=$target_dir/old-programs
+
+# on_old_system COMMAND...: among the oldest glibc's files, with no hwloc, and with ./usr as /usr.
+on_old_system() {
+    bwrap --ro-bind "$sysroot/lib64" /lib64 --symlink lib64 /lib --ro-bind usr /usr --ro-bind /sys /sys \
+        --proc /proc --dev /dev --tmpfs /tmp --ro-bind /etc/passwd /etc/passwd --ro-bind "$old_programs" "$old_programs" \
+        --bind "$PWD" "$PWD" --setenv PATH "/usr/bin:$old_programs/bin" -- "$@"
+}
+
+# The preload's own tests of threads and fork, where libpthread is still a library apart.
+check_preload_on_old_system() {
+    local sources=$root/tests/whole_program/c program name cases
+    # mallinfo2 came with glibc 2.33.
+    local compile=("$old_cc" -w -fno-builtin -fPIC -pthread -Dmallinfo2=mallinfo)
+    "${compile[@]}" -shared -o plugin.so "$sources/plugin.c" -ldl
+    "${compile[@]}" -shared -o host_library.so "$sources/host_library.c" -ldl
+    cp plugin.so linked.so
+    "${compile[@]}" -o family "$sources/family.c" -ldl
+    "${compile[@]}" -o lifecycle "$sources/lifecycle.c" "$PWD/linked.so" -ldl
+    "${compile[@]}" -o host_fork "$sources/host_fork.c" "$PWD/host_library.so" -ldl
+    for program in family lifecycle host_fork; do
+        cases=$(grep -oP '^ *CASE\(\K\w+' "$sources/$program.c")
+        for name in $cases; do
+            local settings=("PLUGIN=$PWD/plugin.so")
+            case $name in
+            a_thousand_forks*) settings+=(PLUGIN_FORK_HANDLERS=1) ;;
+            ten_thousand*) settings+=(NUMAPOOL_HUGE_PAGES=off) ;;
+            a_prepare_handler*) settings+=(LIBRARY_LOCKS=1) ;;
+            handlers_wait*) settings+=(LIBRARY_AWAITS=1) ;;
+            esac
+            on_old_system env "${settings[@]}" numapool run -- "./$program" "$name" || die "failed on glibc $oldest_glibc: $program $name"
+        done
+    done
+}
+
+# What the tarball and the .deb have in common, once installed under ./usr.
+check_package() {
+    local flags node
+    does_the_main_job usr/bin/numapool
+    loads_hwloc usr/bin/numapool
+    loads_hwloc env LD_LIBRARY_PATH="$old_hwloc/lib" usr/bin/numapool
+    expect "^$oldest_glibc\$" on_old_system python3 -c 'import os; print(os.confstr("CS_GNU_LIBC_VERSION").split()[1])'
+    does_the_main_job on_old_system numapool
+    reads_xml on_old_system numapool
+
+    expect 'run' zcat -f usr/share/man/man1/numapool-run.1*
+    expect 'run' cat usr/share/zsh/*/_numapool
+    expect 'run' cat usr/share/fish/vendor_completions.d/numapool.fish
+    expect 'MIT|Permission' cat usr/share/doc/numapool/LICENSE-MIT
+    expect 'complete .*numapool' bash -c 'source usr/share/bash-completion/completions/numapool && complete -p numapool'
+
+    node=$(usr/bin/numapool run --summary -- ls 2>&1 | sed -nE 's/^numapool: node ([0-9]+):.*/\1/p' | tail -n 1)
+    read -ra flags <<<"$(PKG_CONFIG_PATH=usr/lib/pkgconfig pkg-config --cflags --libs numapool)"
+    "$old_cc" -fno-builtin -pthread -o header "$root/tests/whole_program/c/header.c" "${flags[@]}" -ldl
+    LD_LIBRARY_PATH=usr/lib ./header "$node"
+    on_old_system env LD_LIBRARY_PATH=/usr/lib ./header "$node"
+
+    cp -r -- "$root/examples/cpp" example
+    cmake -S example -B example/build -DCMAKE_PREFIX_PATH="$PWD/usr" >/dev/null
+    cmake --build example/build >/dev/null
+    example/build/node_vector "$node"
+}
 
 check_tarball() {
-    local tarball file node
+    local tarball
     tarball=$("$root/scripts/package")
-    tar --extract --gzip --strip-components=1 <"$tarball"
-    does_the_main_job bin/numapool
-    runs_a_program bin/numapool
+    mkdir usr
+    tar --extract --gzip --strip-components=1 --directory usr <"$tarball"
+    check_package
+    check_preload_on_old_system
 
-    for file in man/man1/numapool{,-run}.1 zsh/site-functions/_numapool fish/vendor_completions.d/numapool.fish; do
-        expect 'run' cat "share/$file"
-    done
-    expect 'MIT|Permission' cat share/doc/numapool/LICENSE-MIT
-    expect 'complete .*numapool' bash -c 'source share/bash-completion/completions/numapool && complete -p numapool'
-
-    local flags
-    read -ra flags <<<"$(PKG_CONFIG_PATH=lib/pkgconfig pkg-config --cflags --libs numapool)"
-    cc -fno-builtin -o header "$root/tests/whole_program/c/header.c" "${flags[@]}" -ldl
-    node=$(bin/numapool run --summary -- ls 2>&1 | sed -nE 's/^numapool: node ([0-9]+):.*/\1/p' | tail -n 1)
-    LD_LIBRARY_PATH=lib ./header "$node"
+    # The control: what is linked here in the usual way is too new.
+    echo 'int main(void) { return 0; }' | cc -x c -o too_new - -Wl,--no-as-needed -lhwloc
+    if (check_portable too_new) 2>/dev/null; then die "check_portable passes a program that needs libhwloc"; fi
+    if (oldest_glibc=2.2 check_portable usr/bin/numapool) 2>/dev/null; then die "check_portable ignores versions"; fi
 }
 
-# Debug builds that share one directory, so that the dependencies are built once.
+check_deb() {
+    local package
+    package=$("$root/scripts/package" --deb)
+    expect '^Inst numapool' apt-get --simulate install "$package"
+    # Into a root of its own, where the packages that it depends on are not known.
+    expect 'Setting up numapool' env LC_ALL=C PATH="$PATH:/usr/sbin:/sbin" \
+        dpkg --root "$PWD" --log /dev/null --force-not-root --force-depends --install "$package"
+    check_package
+}
+
+check_wheel() {
+    local wheel
+    wheel=$("$root/scripts/package" --wheel)
+    [[ $wheel == *manylinux_${oldest_glibc/./_}* ]] || die "$wheel has the wrong tag"
+    "$old_programs/bin/python3" -m pip install --quiet --no-compile --root-user-action ignore --prefix usr "$wheel"
+    does_the_main_job on_old_system numapool
+    expect '^1000\.0$' on_old_system env PYTHONPATH=/usr/lib/python3.11/site-packages python3 -c \
+        'import numapool; print((numapool.zeros(1000) + 1).sum())'
+}
+
 install_with_cargo() {
-    cargo install --quiet --locked --debug --root . --target-dir "$target_dir/install" "$@"
+    cargo install --quiet --root . "$@"
     does_the_main_job bin/numapool
+    reads_xml bin/numapool
+    expect "^$XDG_CACHE_HOME/numapool/" bin/numapool run -- printenv LD_PRELOAD
 }
+
+check_path() { install_with_cargo --locked --path "$root" --target-dir "$target_dir"; }
+
+# The other builds are unoptimised and share one directory, so that dependencies are built once.
+build_quickly() { export CARGO_TARGET_DIR=$target_dir/install CARGO_PROFILE_DEV_OPT_LEVEL=0 CARGO_PROFILE_DEV_DEBUG=false; }
 
 # Leaves the crate's source in ./source.
 unpack_crate() {
@@ -52,25 +169,32 @@ unpack_crate() {
     tar --extract --gzip --touch --strip-components=1 --directory source --file "$target_dir"/package/numapool-*.crate
 }
 
+# Against the old hwloc.
 check_crate_archive() {
     unpack_crate
-    install_with_cargo --path source
-    # The archive is enough to follow the advice about the missing library.
-    expect 'scripts/build-preload' bash -c '! bin/numapool run -- true'
-    cp -- "$(CARGO_TARGET_DIR=$target_dir/install source/scripts/build-preload)" bin
-    runs_a_program bin/numapool
+    build_quickly
+    export PKG_CONFIG_PATH=$old_hwloc/lib/pkgconfig
+    install_with_cargo --debug --locked --path source
+    loads_hwloc env LD_LIBRARY_PATH="$old_hwloc/lib" bin/numapool
+    loads_hwloc bin/numapool
 }
 
 # Of the last commit: changes that are not committed play no part.
 check_git() {
     git clone --quiet -- "$root" repository
-    install_with_cargo --git "file://$PWD/repository" numapool
+    build_quickly
+    install_with_cargo --debug --git "file://$PWD/repository"
 }
 
 check_dependent_crate() {
     unpack_crate
+    build_quickly
     cargo new --quiet --vcs none dependent
     cd dependent || return
+    # With default features too, it must not have to build the preload.
+    echo 'exit 1' >../source/scripts/build-preload
+    cargo add --quiet --path ../source
+    cargo build --quiet
     cargo add --quiet --path ../source --no-default-features
     cat >src/main.rs <<'RUST'
 use numapool::{NumaAlloc, workers};
@@ -84,23 +208,27 @@ fn main() -> Result<(), numapool::Error> {
     Ok(())
 }
 RUST
-    local host build=(--quiet --target-dir "$target_dir/install")
+    local host
     host=$(rustc --print host-tuple)
-    expect '^[1-9][0-9]* MiB' cargo run "${build[@]}"
+    expect '^[1-9][0-9]* MiB' cargo run --quiet
     [[ $(ldd "$target_dir/install/debug/dependent") != *hwloc* ]] || die "it links hwloc without the feature"
-    expect '^[1-9][0-9]* MiB' env RUSTFLAGS="-C target-feature=+crt-static" cargo run "${build[@]}" --target "$host"
+    expect '^[1-9][0-9]* MiB' env RUSTFLAGS="-C target-feature=+crt-static" cargo run --quiet --target "$host"
     expect 'statically linked' ldd "$target_dir/install/$host/debug/dependent"
 }
 
 # A subshell, so that its directory and its trap end with it.
 check_installs() (
-    unset NUMAPOOL_LIBRARY
+    unset NUMAPOOL_LIBRARY EMBED_LIBNUMAPOOL
+    need_packages bubblewrap cmake g++ git python3 strace
+    need_sysroot
+    need_old_hwloc
+    need_conda "$old_programs" python=3.11 pip coreutils
     scratch=$(mktemp -d)
     trap 'rm -rf -- "$scratch"' EXIT
-    for way in tarball crate_archive git dependent_crate; do
+    for way in ${INSTALL_WAYS:-tarball deb wheel path crate_archive git dependent_crate}; do
         step "Installing: ${way/_/ }"
         mkdir -- "$scratch/$way"
         cd -- "$scratch/$way" || exit
-        "check_$way"
+        (XDG_CACHE_HOME=$PWD/cache "check_$way")
     done
 )
