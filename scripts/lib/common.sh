@@ -5,6 +5,8 @@ root=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd -P)
 target_dir=$(realpath -m -- "${CARGO_TARGET_DIR:-$root/target}")
 # Scripts change directory, which would move a relative one.
 if [[ -n ${CARGO_TARGET_DIR:-} ]]; then export CARGO_TARGET_DIR=$target_dir; fi
+# Build scripts watch some of the variables that cargo gives a test, and would run again.
+unset "${!CARGO_PKG_@}"
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
 

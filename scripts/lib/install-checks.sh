@@ -61,35 +61,43 @@ on_old_system() {
         --bind "$PWD" "$PWD" --setenv PATH "/usr/bin:$old_programs/bin" -- "$@"
 }
 
-# The preload's own tests of threads and fork, where libpthread is still a library apart.
-check_preload_on_old_system() {
-    local sources=$root/tests/whole_program/c program name cases
+# run_cases SOURCE FLAG...: builds one of the C test programs, and runs each case on the old system.
+run_cases() {
+    local source=$root/tests/whole_program/c/$1 name cases
     # mallinfo2 came with glibc 2.33.
-    local compile=("$old_cc" -w -fno-builtin -fPIC -pthread -Dmallinfo2=mallinfo)
-    "${compile[@]}" -shared -o plugin.so "$sources/plugin.c" -ldl
-    "${compile[@]}" -shared -o host_library.so "$sources/host_library.c" -ldl
-    cp plugin.so linked.so
-    "${compile[@]}" -o family "$sources/family.c" -ldl
-    "${compile[@]}" -o lifecycle "$sources/lifecycle.c" "$PWD/linked.so" -ldl
-    "${compile[@]}" -o host_fork "$sources/host_fork.c" "$PWD/host_library.so" -ldl
-    for program in family lifecycle host_fork; do
-        cases=$(grep -oP '^ *CASE\(\K\w+' "$sources/$program.c")
-        for name in $cases; do
-            local settings=("PLUGIN=$PWD/plugin.so")
-            case $name in
-            a_thousand_forks*) settings+=(PLUGIN_FORK_HANDLERS=1) ;;
-            ten_thousand*) settings+=(NUMAPOOL_HUGE_PAGES=off) ;;
-            a_prepare_handler*) settings+=(LIBRARY_LOCKS=1) ;;
-            handlers_wait*) settings+=(LIBRARY_AWAITS=1) ;;
-            esac
-            on_old_system env "${settings[@]}" numapool run -- "./$program" "$name" || die "failed on glibc $oldest_glibc: $program $name"
-        done
+    "$old_cc" -w -fno-builtin -fPIC -pthread -Dmallinfo2=mallinfo -o program "$source" "${@:2}" -ldl
+    cases=$(grep -oP '^ *CASE\(\K\w+' "$source")
+    for name in $cases; do
+        local settings=("PLUGIN=$PWD/plugin.so" "NODE=$node" LD_LIBRARY_PATH=/usr/lib)
+        [[ $1 == api.c ]] || settings+=(LD_PRELOAD=/usr/lib/libnumapool.so)
+        case $name in
+        a_thousand_forks*) settings+=(PLUGIN_FORK_HANDLERS=1) ;;
+        ten_thousand*) settings+=(NUMAPOOL_HUGE_PAGES=off) ;;
+        a_prepare_handler*) settings+=(LIBRARY_LOCKS=1) ;;
+        handlers_wait*) settings+=(LIBRARY_AWAITS=1) ;;
+        esac
+        on_old_system timeout 240 env "${settings[@]}" ./program "$name" || die "failed on glibc $oldest_glibc: $1 $name"
     done
 }
 
-# What the tarball and the .deb have in common, once installed under ./usr.
+# The libraries' own tests, where libpthread is still a library apart.
+check_libraries_on_old_system() {
+    local name flags
+    for name in plugin host_library; do
+        "$old_cc" -w -fno-builtin -fPIC -pthread -shared -o "$name.so" "$root/tests/whole_program/c/$name.c" -ldl
+    done
+    cp plugin.so linked.so
+    run_cases family.c
+    run_cases lifecycle.c "$PWD/linked.so"
+    run_cases host_fork.c "$PWD/host_library.so"
+    read -ra flags <<<"$(PKG_CONFIG_PATH=usr/lib/pkgconfig pkg-config --static --cflags --libs numapool-api)"
+    run_cases api.c "${flags[@]}"
+    run_cases api.c "${flags[@]/#-lnumapool-api/-l:libnumapool-api.a}"
+}
+
+# What the tarball and the .deb have in common, once installed under ./usr. Sets `node`.
 check_package() {
-    local flags node
+    local flags
     does_the_main_job usr/bin/numapool
     loads_hwloc usr/bin/numapool
     loads_hwloc env LD_LIBRARY_PATH="$old_hwloc/lib" usr/bin/numapool
@@ -121,7 +129,7 @@ check_tarball() {
     mkdir usr
     tar --extract --gzip --strip-components=1 --directory usr <"$tarball"
     check_package
-    check_preload_on_old_system
+    check_libraries_on_old_system
 
     # The control: what is linked here in the usual way is too new.
     echo 'int main(void) { return 0; }' | cc -x c -o too_new - -Wl,--no-as-needed -lhwloc
