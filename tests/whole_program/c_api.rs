@@ -67,7 +67,10 @@ fn run_every_case(source: &str, linked: Linked, standard: &str) {
     let code = std::fs::read_to_string(format!("{ROOT}/tests/whole_program/c/{source}")).unwrap();
     let cases = code.split("CASE(").skip(1).map(|rest| rest.split_once(')').unwrap().0);
     let is_malloc = (linked == Linked::AsMalloc).then_some(("IS_MALLOC", "1"));
-    assert!(cases.map(|case| succeed(run(&scratch, &program, case).envs(is_malloc))).count() > 5);
+    assert!(cases.clone().count() > 5);
+    for case in cases {
+        succeed(run(&scratch, &program, case).envs(is_malloc));
+    }
 }
 
 #[test]
