@@ -9,7 +9,6 @@ use crate::os::{self, Advice, Binding, Existing, Extent, refusal_from, system_fa
 use crate::pool::{self, Payer, Pool, Thread};
 use crate::stack::{self, Bill, Ladder, Refused, tracking};
 use crate::sub_allocator::{Claim, Crew, Paging, Source, Stripes};
-use crate::trace::samples;
 use crate::types::{AllocError, Policy, Refusal};
 
 /// The part of a mapping that is one pool's.
@@ -144,8 +143,7 @@ impl Drop for Mapping {
         pool::leave_parents_segment();
         // Before the unmapping, after which the addresses and the room may be another's.
         for (share, block) in self.shares.iter().map(|share| (share, share.as_block())) {
-            tracking::uncount_block(share.pool(), thread, block.start, block.len);
-            samples::forget(block.start);
+            tracking::uncount_mapping(share.pool(), thread, block.start, block.len);
             if let Some(account) = self.account.filter(|_| block.len > 0) {
                 thread.post(account, share.pool(), Posting::credit(block.len), 0);
             }

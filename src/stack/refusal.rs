@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::tracking;
 use crate::budget::accounts::Shortfall;
 use crate::pool::{Pool, Thread};
-use crate::stats::LastRefusal;
+use crate::stats::{Counters, LastRefusal};
 use crate::trace;
 use crate::types::{AllocError, Cause, PoolFigures, Refusal};
 
@@ -47,15 +47,19 @@ impl Refused {
         let largest_free = pool.largest_free();
         let figures = PoolFigures { node: pool.node(), limit, live, held, largest_free };
         let error = AllocError::in_pool(refusal, size, figures, waited);
-        LastRefusal::record(node.counters(), &error);
         node.counters().failures.fetch_add(1, Relaxed);
-        trace::failure(node.counters(), &error);
-        trace::samples::note_refusal();
+        record(node.counters(), &error);
         if !waited.is_zero() {
             trace::wait(node.counters(), size, waited);
         }
         error
     }
+}
+
+fn record(counters: &Counters, error: &AllocError) {
+    LastRefusal::record(counters, error);
+    trace::failure(counters, error);
+    trace::samples::note_refusal();
 }
 
 /// The node has not failed, so it is not counted there. It is recorded for a caller that gets only a
@@ -72,9 +76,7 @@ fn refused_by_account(pool: &Pool, size: usize, refusal: Refusal, waited: Durati
     };
     let error = AllocError::in_pool(refusal, size, figures, waited);
     if thread.is_refusing() {
-        LastRefusal::record(node.counters(), &error);
-        trace::failure(node.counters(), &error);
-        trace::samples::note_refusal();
+        record(node.counters(), &error);
     }
     error
 }

@@ -27,7 +27,7 @@ pub(crate) fn count_block(
 
 /// For a block that is about to be freed. Returns whether it is time to think of decay.
 #[inline]
-pub(crate) fn uncount_block(
+pub(super) fn uncount_block(
     pool: &'static Pool,
     thread: &Thread,
     address: usize,
@@ -35,6 +35,12 @@ pub(crate) fn uncount_block(
 ) -> bool {
     trace::freed(pool, address, size);
     count_loss(pool, thread, size, 1)
+}
+
+/// For a mapping of its own. No tag says whether it was sampled, so the samples are always asked.
+pub(crate) fn uncount_mapping(pool: &'static Pool, thread: &Thread, address: usize, size: usize) {
+    uncount_block(pool, thread, address, size);
+    trace::samples::forget(address);
 }
 
 /// Returns whether it is time to think of decay.

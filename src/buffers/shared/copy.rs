@@ -14,7 +14,6 @@ use crate::registry::NodePool;
 use crate::stack::{self, Ladder, Refused, tracking};
 use crate::sub_allocator::memory_file::{Draft, Sealed};
 use crate::sub_allocator::{Claim, Paging};
-use crate::trace::samples;
 use crate::types::{Error, ErrorKind, NodeId, Policy, Refusal};
 
 /// A finished copy, mapped in this process.
@@ -120,8 +119,7 @@ impl Drop for Charge {
     fn drop(&mut self) {
         let (Self { pool, block }, thread) = (&*self, Thread::current());
         pool::leave_parents_segment();
-        tracking::uncount_block(pool, thread, block.start, block.len);
-        samples::forget(block.start);
+        tracking::uncount_mapping(pool, thread, block.start, block.len);
         pool.source().disclaim(*block);
         pool.wake_waiters();
         stack::report_crossings(pool, thread);
