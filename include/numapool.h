@@ -6,12 +6,16 @@
  *   numapool       numapool::numapool                    become numapool's heap
  *   numapool-api   numapool::api, numapool::api_static   stay the C library's
  *
+ * If a program links both, libnumapool.so must come first. Each copy of the static library is an
+ * allocator of its own, whose blocks and handles must not go to another.
+ *
  * - Nodes and CPUs go by the kernel's numbers, which may have gaps.
- * - Every call is thread-safe, and none is async-signal-safe.
+ * - Every call is thread-safe. None is a cancellation point, or async-signal-safe.
  * - A call that fails returns NULL or -1, sets errno, and leaves a text for numapool_last_error.
  *   Other calls leave both alone. One that has nothing else to say returns 0.
  * - Any call gives EINVAL for a node that does not exist or cannot be used for it, for a NULL that it
- *   needs, and for an unknown constant. Only other errors are listed.
+ *   needs, and for an unknown constant. It may give ENOMEM if the process has no memory left at
+ *   all. Only other errors are listed.
  * - Structs only ever grow at the end. Pass `sizeof *out` as `size`: no more is written, and fields
  *   that the library lacks read as zero.
  * - Callbacks run on any thread, perhaps on several at once. They must return: no longjmp, no
@@ -108,7 +112,7 @@ void numapool_pin_leave(numapool_pin_guard *guard);
 /* Sends the calling thread's heap blocks to `node`, or with NUMAPOOL_NO_NODE to its own again. The
  * thread stays where it is. That covers numapool_malloc and its like, and malloc and new where they are
  * numapool's. A full node does as NUMAPOOL_WHEN_FULL says. `before`, unless it is NULL, gets the node
- * to enter again later. */
+ * to enter again later. It has no effect where /sys is hidden. */
 int numapool_node_enter(int node, int *before);
 
 /* ---- The heap, which the NUMAPOOL_ variables configure ----
@@ -131,8 +135,8 @@ void *numapool_aligned_alloc_on_node(size_t alignment, size_t size, int node);
  * and malloc_usable_size do too.
  *
  * Unlike realloc, which may move a block to the caller's node and out of its pool, numapool_realloc
- * keeps it in both, and never spills. Otherwise they agree: a failure keeps the block, a size of 0
- * frees it, and a block that moves is aligned only to 16 bytes. */
+ * keeps it in both, and never spills it, unless it was unplaced. Otherwise they agree: a failure keeps
+ * the block, a size of 0 frees it, and a block that moves is aligned only to 16 bytes. */
 void *numapool_realloc(void *block, size_t size);
 void numapool_free(void *block);
 size_t numapool_usable_size(const void *block);
@@ -215,14 +219,14 @@ struct numapool_pool_config {
     uint64_t flags;
 };
 
-/* `config` may be NULL, and `size` is `sizeof *config`. A pool keeps about 30 KiB for the life of the
+/* `config` may be NULL, and `size` is `sizeof *config`. A pool keeps about 45 KiB for the life of the
  * process, so make few: accounts are for each request.
  *
  * EPERM: binding is required and denied. */
 numapool_pool *numapool_pool_new(int node, const struct numapool_pool_config *config, size_t size);
 
-/* Closes the pool. Its blocks stay valid, and its memory goes back as they are freed. Later calls on it
- * fail or do nothing. NULL is ignored. */
+/* Closes the pool. Its blocks stay valid, and its memory goes back as they are freed. Later allocations
+ * give ENOMEM, and other calls fail or do nothing. NULL is ignored. */
 void numapool_pool_release(numapool_pool *pool);
 
 /* As the heap's calls. The blocks go to numapool_realloc and numapool_free. */
@@ -267,8 +271,8 @@ int numapool_pool_on_pressure(numapool_pool *pool, numapool_pressure_fn *callbac
  * gone acts as NULL. */
 typedef struct numapool_account numapool_account;
 
-/* `name` is UTF-8, and is cut to 96 bytes. Past `limit` live bytes, the heap and all pools give NULL
- * and ENOMEM to threads inside the account; 0 is no limit.
+/* `name` is UTF-8, and is cut to 96 bytes. Past `limit` live bytes, the heap, pools and interleaved
+ * buffers give NULL and ENOMEM to threads inside the account; 0 is no limit.
  *
  * ENOMEM: there are 1,048,575 accounts, or there is no memory for another. */
 numapool_account *numapool_account_new(const char *name, size_t limit);

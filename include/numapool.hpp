@@ -1,7 +1,8 @@
 // numapool for C++17 or later. It is all inline, over numapool.h, which gives each call's rules and
 // the libraries to link with.
 //
-// A refused allocation throws numapool::bad_alloc, and any other failure std::system_error.
+// A refused allocation throws numapool::bad_alloc, and any other failure std::system_error. Without
+// exceptions, use numapool.h.
 #ifndef NUMAPOOL_HPP
 #define NUMAPOOL_HPP
 
@@ -13,7 +14,6 @@
 #include <functional>
 #include <limits>
 #include <memory>
-#include <memory_resource>
 #include <new>
 #include <optional>
 #include <string>
@@ -21,6 +21,11 @@
 #include <type_traits>
 #include <utility>
 #include <vector>
+
+// GCC 8 lacks it, and gets everything but the memory resources.
+#if __has_include(<memory_resource>)
+#include <memory_resource>
+#endif
 
 namespace numapool {
 
@@ -78,16 +83,19 @@ struct source {
     bool operator==(const source &other) const noexcept { return pool == other.pool && node == other.node; }
 };
 
+#if __has_include(<memory_resource>)
 class resource : public std::pmr::memory_resource {
-protected:
-    explicit resource(source from) noexcept : source_(from) {}
-    source source_;
-
-private:
     void *do_allocate(std::size_t bytes, std::size_t alignment) override { return source_.allocate(bytes, alignment); }
     void do_deallocate(void *block, std::size_t, std::size_t) override { numapool_free(block); }
     // Any could free another's blocks, but then a container would take them over from another node.
     bool do_is_equal(const std::pmr::memory_resource &other) const noexcept override { return this == &other; }
+#else
+class resource {
+#endif
+
+protected:
+    explicit resource(source from) noexcept : source_(from) {}
+    source source_;
 };
 
 template <class T> void destroy(void *object) noexcept { delete static_cast<T *>(object); }
@@ -132,7 +140,7 @@ class pool : public detail::resource, detail::immovable {
 public:
     explicit pool(int node, const pool_config &config = {})
         : resource({detail::checked(numapool_pool_new(node, &config, sizeof config)), std::nullopt}) {}
-    ~pool() override { numapool_pool_release(get()); }
+    ~pool() { numapool_pool_release(get()); }
 
     // For the calls of numapool.h.
     numapool_pool *get() const noexcept { return source_.pool; }
@@ -217,7 +225,7 @@ private:
 // The guards act on the calling thread and nest. None may be held across a coroutine's suspension.
 
 // Confines the thread to a node's CPUs.
-class pin_guard : detail::immovable {
+class [[nodiscard]] pin_guard : detail::immovable {
 public:
     explicit pin_guard(int node) : guard_(detail::checked(numapool_pin_enter(node))) {}
     ~pin_guard() { numapool_pin_leave(guard_); }
@@ -227,7 +235,7 @@ private:
 };
 
 // Sends the thread's heap blocks to a node, and with numapool::numapool those of malloc and new too.
-class node_guard : detail::immovable {
+class [[nodiscard]] node_guard : detail::immovable {
 public:
     explicit node_guard(int node) { detail::checked(numapool_node_enter(node, &before_)); }
     ~node_guard() { numapool_node_enter(before_, nullptr); }
@@ -261,7 +269,7 @@ private:
 };
 
 // Charges the thread's allocations to an account.
-class account_guard : detail::immovable {
+class [[nodiscard]] account_guard : detail::immovable {
 public:
     explicit account_guard(const account &inside) noexcept : before_(numapool_account_enter(inside.get())) {}
     ~account_guard() { numapool_account_enter(before_); }

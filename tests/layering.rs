@@ -15,7 +15,7 @@ const MAY_USE_UNSAFE: &str = "
     adapters::allocator_api
     adapters::c_library::boundary
     adapters::c_library::exports
-    adapters::c_library::heap
+    adapters::c_library::free
     adapters::c_library::malloc
     adapters::c_library::operators
     adapters::c_library::own_heap

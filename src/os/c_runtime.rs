@@ -159,13 +159,22 @@ pub(crate) fn spawn(work: fn()) -> Result<(), Errno> {
     if error == 0 { Ok(()) } else { Err(Errno::from_raw(error)) }
 }
 
+/// Puts off a `pthread_cancel`, which would otherwise tear through our frames and their clean-ups.
+pub(crate) fn without_cancellation<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, before: &mut c_int) -> c_int;
+    }
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    let mut state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+    let outcome = work();
+    pthread_setcancelstate(state, &mut state);
+    outcome
+}
+
 /// Runs `work` on a new thread that takes no signal, and waits for it. As with [`spawn`], no lock
 /// may be held.
 pub(crate) fn on_helper_thread(mut work: &mut (dyn FnMut() + Send)) -> Result<(), Errno> {
-    unsafe extern "C" {
-        fn pthread_setcancelstate(state: c_int, before: *mut c_int) -> c_int;
-    }
-    const PTHREAD_CANCEL_DISABLE: c_int = 1;
     extern "C" fn run(work: *mut c_void) -> *mut c_void {
         // SAFETY: the argument is the caller's closure, which it leaves alone until the join.
         unsafe { (*work.cast::<&mut (dyn FnMut() + Send)>())() };
@@ -174,16 +183,14 @@ pub(crate) fn on_helper_thread(mut work: &mut (dyn FnMut() + Send)) -> Result<()
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     // SAFETY: `run` takes this argument, and the join comes before the closure's borrow ends. The
     // join is a cancellation point, which `malloc` must not be.
-    let error = unsafe {
-        let (mut thread, mut cancel_state) = (mem::zeroed(), 0);
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut cancel_state);
+    let error = without_cancellation(|| unsafe {
+        let mut thread = mem::zeroed();
         let error = libc::pthread_create(&mut thread, ptr::null(), run, (&raw mut work).cast());
         if error == 0 && libc::pthread_join(thread, ptr::null_mut()) != 0 {
             std::process::abort();
         }
-        pthread_setcancelstate(cancel_state, &mut cancel_state);
         error
-    };
+    });
     let _ = before.thread_set_mask();
     if error == 0 { Ok(()) } else { Err(Errno::from_raw(error)) }
 }

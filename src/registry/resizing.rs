@@ -13,6 +13,10 @@ pub(crate) fn reallocate_on_its_node(
     request: Request,
 ) -> Result<Block, AllocError> {
     let pool = block.pool();
+    // Memory that was left to the kernel has no node to stay on.
+    if pool.source().policy().is_none() {
+        return global::reallocate_with(block, usize::MAX, request, global::try_allocate);
+    }
     let allocate = |request| match pool.source().takes_visitors() {
         // The global heap has several pools for a node, and its own way to choose.
         false => global::allocate_on(pool.node(), request),

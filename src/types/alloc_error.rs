@@ -116,7 +116,7 @@ impl Cause {
                 "memory cannot be placed there; check the cpuset, and that mbind is allowed or \
                  the process may run on that node"
             }
-            Self::Closed => "the pool is closed; keep its ProcessState alive while allocating",
+            Self::Closed => "the pool is closed; do not drop or release its owner while allocating",
             Self::Visitor => "a visitor refused the new region",
             Self::Reentrant => {
                 "a visitor or callback allocated from its own pool; use another allocator there"

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::errors::Failure;
+use super::errors::{Failure, require_memory};
 use super::machine::{self, NO_NODE};
 use crate::budget::accounts::{Figures, Handle, Posting};
 use crate::pool::{self, Entered, Thread};
@@ -17,6 +17,7 @@ pub(super) type Token = usize;
 
 pub(super) fn create(parent: Token, name: Option<&CStr>, limit: usize) -> Result<Token, Failure> {
     let gone = || Failure::invalid("the parent has gone; release it after making its children");
+    require_memory()?;
     pool::leave_parents_segment();
     let parent = (parent != 0).then(|| Handle::from_token(parent).map(Account).ok_or_else(gone));
     let (parent, name) = (parent.transpose()?, name.unwrap_or_default().to_string_lossy());

@@ -3,11 +3,11 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use super::errors::{Failure, answer};
-use super::{figures, heap, machine};
-use crate::pool::{Block, LiveBlock, MIN_ALIGN, Request};
+use super::errors::{Failure, answer_quickly};
+use super::{figures, machine};
+use crate::config::Settings;
+use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request, Thread};
 use crate::registry::{self, NodePool, global};
-use crate::types::{AllocError, Cause};
 
 pub(super) fn plain(size: usize) -> Request {
     Request::new(size, MIN_ALIGN)
@@ -33,7 +33,7 @@ pub(super) fn aligned(
 
 #[cold]
 fn refuse(why: impl FnOnce() -> Failure) -> *mut c_void {
-    answer(ptr::null_mut(), || Err(why()))
+    answer_quickly(ptr::null_mut(), || Err(why()))
 }
 
 #[inline(always)]
@@ -44,7 +44,7 @@ fn hand_out(block: Block, request: Request) -> *mut c_void {
 /// Runs a slow path.
 #[inline(always)]
 fn obtain(request: Request, call: impl FnOnce() -> Result<Block, Failure>) -> *mut c_void {
-    answer(ptr::null_mut(), || {
+    answer_quickly(ptr::null_mut(), || {
         let outcome = call();
         #[cfg(numapool_preload)]
         super::summary::note(outcome.as_ref().ok());
@@ -52,18 +52,21 @@ fn obtain(request: Request, call: impl FnOnce() -> Result<Block, Failure>) -> *m
     })
 }
 
-/// The heap says only that it has refused, so the reason is looked up.
-fn heaps_refusal(size: usize) -> AllocError {
-    let latest = global::last_refusal().filter(|error| error.requested_bytes() == size);
-    latest.unwrap_or(AllocError::new(Cause::System, size))
-}
-
 #[inline(always)]
 pub(super) fn from_heap(request: Request) -> *mut c_void {
-    let Request { size, align, is_zeroed, .. } = request;
-    let block =
-        if is_zeroed { heap::allocate_zeroed(1, size) } else { heap::allocate(size, align) };
-    if block.is_null() { refuse(|| heaps_refusal(size).into()) } else { block }
+    #[inline(never)]
+    fn after_miss(request: Request) -> *mut c_void {
+        let cached = match Thread::current().account() {
+            Some(_) => pool::allocate_default_charged(request.size, request.align),
+            None => pool::allocate_spilled(request.size, request.align),
+        };
+        let serve = || Ok(global::try_allocate(&Settings::GLOBAL_HEAP, request)?);
+        cached.map_or_else(|| obtain(request, serve), |block| hand_out(block, request))
+    }
+    match pool::allocate_default_cached(request.size, request.align) {
+        Some(block) => hand_out(block, request),
+        None => after_miss(request),
+    }
 }
 
 #[inline(always)]
@@ -99,11 +102,6 @@ pub(super) fn from_pool(pool: Option<&super::pools::Pool>, request: Request) -> 
 pub(super) fn resize(block: LiveBlock, size: usize) -> *mut c_void {
     let (pool, request) = (block.pool(), plain(size));
     obtain(request, || {
-        // Memory that was left to the kernel has no node to stay on.
-        if pool.source().policy().is_none() {
-            let resized = global::reallocate(block, usize::MAX, size, MIN_ALIGN);
-            return Ok(resized.ok_or_else(|| heaps_refusal(size))?);
-        }
         let resized = registry::reallocate_on_its_node(block, request);
         Ok(resized.inspect_err(|_| figures::note_refusal_by(pool))?)
     })

@@ -5,7 +5,7 @@ use std::ffi::{CStr, OsStr, c_int, c_uint};
 use std::os::unix::ffi::OsStrExt;
 
 use super::callbacks::{self, Pointer};
-use super::errors::Failure;
+use super::errors::{Failure, require_memory};
 use super::machine;
 use crate::buffers::{BigBufferBuilder, Interleaved, SharedReplicas, SharedReplicasBuilder};
 use crate::os::Mutex;
@@ -17,20 +17,29 @@ pub(super) type Fill = Option<extern "C" fn(Pointer, *mut u8, usize) -> c_int>;
 
 const OR_NEAREST: c_uint = 1;
 
-/// `None` for the default nodes. An empty C++ vector may or may not have a null pointer.
-fn chosen(nodes: Option<&[c_int]>) -> Result<Option<Vec<NodeId>>, Failure> {
-    let nodes = nodes.filter(|nodes| !nodes.is_empty());
+/// The caller's list, and the count that came with it.
+type Nodes<'a> = (Option<&'a [c_int]>, usize);
+
+/// `None` for the default nodes.
+fn chosen((nodes, count): Nodes<'_>) -> Result<Option<Vec<NodeId>>, Failure> {
+    let null = Failure::invalid("`nodes` is NULL; pass a list, or a count of 0 for the default");
+    let nodes = (count != 0).then(|| nodes.ok_or(null)).transpose()?;
     nodes.map(|nodes| nodes.iter().copied().map(machine::node_id).collect()).transpose()
 }
 
+fn state() -> Result<&'static ProcessState, Failure> {
+    require_memory()?;
+    Ok(ProcessState::global()?)
+}
+
 pub(super) fn builder(
-    nodes: Option<&[c_int]>,
+    nodes: Nodes<'_>,
     flags: c_uint,
 ) -> Result<SharedReplicasBuilder<'static>, Failure> {
     if flags & !OR_NEAREST != 0 {
         return Err(Failure::invalid("`flags` is unknown; give 0 or NUMAPOOL_REPLICAS_OR_NEAREST"));
     }
-    let builder = SharedReplicasBuilder::new(ProcessState::global()?).or_nearest(flags != 0);
+    let builder = SharedReplicasBuilder::new(state()?).or_nearest(flags != 0);
     Ok(chosen(nodes)?.into_iter().fold(builder, SharedReplicasBuilder::nodes))
 }
 
@@ -80,8 +89,8 @@ pub(super) fn copy_on(replicas: Option<&Replicas>, node: c_int) -> Result<*const
 /// By address.
 static INTERLEAVED: Mutex<BTreeMap<usize, Interleaved<u8>>> = Mutex::new(BTreeMap::new());
 
-pub(super) fn interleave(size: usize, nodes: Option<&[c_int]>) -> Result<*mut u8, Failure> {
-    let builder = BigBufferBuilder::new(ProcessState::global()?);
+pub(super) fn interleave(size: usize, nodes: Nodes<'_>) -> Result<*mut u8, Failure> {
+    let builder = BigBufferBuilder::new(state()?);
     let builder = chosen(nodes)?.into_iter().fold(builder, BigBufferBuilder::nodes);
     let mut buffer = builder.interleaved(size.max(1))?;
     let start: *mut u8 = buffer.as_mut_ptr();

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 use std::sync::Arc;
 
-use super::errors::Failure;
+use super::errors::{Failure, require_memory};
 use super::pools::{self, Pool};
 use crate::registry::global;
 use crate::types::{Pressure, PressureLevel, Region};
@@ -35,6 +35,7 @@ pub(super) fn add_visitor(
     (on_alloc, on_free): (OnAlloc, OnFree),
     context: Context,
 ) -> Result<(), Failure> {
+    require_memory()?;
     let (state, context) = (pools::state(pool)?, Arc::new(context));
     let for_free = context.clone();
     let node = |region: Region| region.node().get() as c_int;
@@ -56,6 +57,7 @@ pub(super) struct Event {
 
 fn closure(callback: OnPressure, context: Context) -> Result<impl Fn(Pressure), Failure> {
     let callback = callback.ok_or(Failure::invalid("the callback is NULL; pass a function"))?;
+    require_memory()?;
     Ok(move |pressure: Pressure| {
         // All of it, or the closure would keep only the pointer.
         let context = &context;

@@ -1,12 +1,12 @@
 //! How C learns of a failure: by a return value, by `errno`, and by the text of `numapool_last_error`.
 
-use std::cell::RefCell;
-use std::ffi::{c_char, c_int, c_void};
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, c_char, c_int};
+use std::fmt;
 use std::io::Write;
 use std::mem::ManuallyDrop;
-use std::{fmt, ptr};
 
-use crate::os::c_runtime::ThreadExitHook;
+use crate::os::c_runtime::{ThreadExitHook, without_cancellation};
 use crate::os::text::StackText;
 use crate::os::{Errno, MappedVec};
 use crate::types::{AllocError, Error, ErrorKind};
@@ -17,13 +17,6 @@ pub(super) fn keeping_errno<T>(call: impl FnOnce() -> T) -> T {
     let outcome = call();
     Errno::set_raw(errno);
     outcome
-}
-
-/// For the `malloc` family, which leaves no text.
-#[cold]
-pub(super) fn fail(errno: Errno) -> *mut c_void {
-    errno.set();
-    ptr::null_mut()
 }
 
 /// The error's message, without allocating.
@@ -90,9 +83,20 @@ impl fmt::Display for Reason {
 }
 
 /// Runs a call that returns `failed` if it fails. Only then is `errno` changed.
-#[inline(always)]
 pub(super) fn answer<T>(failed: T, call: impl FnOnce() -> Result<T, Failure>) -> T {
+    answer_quickly(failed, || without_cancellation(call))
+}
+
+/// For a call that reaches none of libc's cancellation points, as the allocation path does not.
+#[inline(always)]
+pub(super) fn answer_quickly<T>(failed: T, call: impl FnOnce() -> Result<T, Failure>) -> T {
     keeping_errno(call).map_err(report).unwrap_or(failed)
+}
+
+/// Comes before work that allocates in Rust, which aborts if it cannot.
+pub(super) fn require_memory() -> Result<(), Failure> {
+    let none = Failure::invalid("the process is out of memory; free some, or raise `ulimit -v`");
+    super::own_heap::has_room().then_some(()).ok_or(none.with_errno(libc::ENOMEM))
 }
 
 /// For a call that returns 0 or -1.
@@ -107,6 +111,7 @@ thread_local! {
     /// little room for thread-local storage. Without a destructor, since registering one allocates.
     static MESSAGE: ManuallyDrop<RefCell<MappedVec<Message>>> =
         const { ManuallyDrop::new(RefCell::new(MappedVec::new())) };
+    static WITHOUT_MESSAGE: Cell<&'static CStr> = const { Cell::new(c"") };
 }
 
 fn take_message() -> MappedVec<Message> {
@@ -128,10 +133,12 @@ fn report(Failure { errno, reason }: Failure) {
         let _ = write!(&mut text[..], "{reason}");
     }
     drop(reason);
+    WITHOUT_MESSAGE.set(c"there is no memory, even for this text; check `ulimit -v`");
     MESSAGE.with(|it| it.replace(message));
     Errno::set_raw(errno);
 }
 
 pub(super) fn last_message() -> *const c_char {
-    MESSAGE.with(|it| it.borrow().first().map_or(c"".as_ptr(), |text| text.as_ptr().cast()))
+    let text = MESSAGE.with(|it| it.borrow().first().map(|text| text.as_ptr().cast()));
+    text.unwrap_or(WITHOUT_MESSAGE.get().as_ptr())
 }

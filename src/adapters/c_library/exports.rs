@@ -8,9 +8,10 @@ use super::blocks::{self, aligned, from_heap, from_node, from_pool, plain, zeroe
 use super::boundary::{export, items, room, text, write_struct};
 use super::buffers::{self, Fill, Replicas};
 use super::callbacks::{self, Context, OnAlloc, OnFree, OnPressure, Pointer, Release};
-use super::errors::{self, answer, keeping_errno, status};
-use super::{figures, heap, machine, pools, profiles};
+use super::errors::{self, answer, answer_quickly, keeping_errno, status};
+use super::{figures, free, machine, pools, profiles};
 use crate::adapters::NumaAlloc;
+use crate::os::c_runtime::without_cancellation;
 use crate::pool::LiveBlock;
 use crate::trace::samples;
 use crate::workers::{self, PinGuard};
@@ -28,11 +29,11 @@ unsafe fn resize(block: Address, size: usize) -> Address {
     // SAFETY: the block is live, and exactly one of these takes it.
     unsafe {
         #[cfg(numapool_preload)]
-        if let Some(glibc) = heap::foreign_heap(block) {
+        if let Some(glibc) = free::foreign_heap(block) {
             return (glibc.realloc)(block, size);
         }
         if size == 0 {
-            heap::release(block);
+            free::release(block);
             return ptr::null_mut();
         }
         blocks::resize(LiveBlock::at(block.expose_provenance()), size)
@@ -80,8 +81,8 @@ export! {
     [numapool_aligned_alloc_on_node](align: usize, size: usize, node: c_int) -> Address =
         aligned(align, size, |request| from_node(node, request));
     [numapool_realloc](block: Address, size: usize) -> Address = resize(block, size);
-    [numapool_free](block: Address) -> () = heap::release(block);
-    [numapool_usable_size](block: Address) -> usize = heap::usable_size(block);
+    [numapool_free](block: Address) -> () = free::release(block);
+    [numapool_usable_size](block: Address) -> usize = free::usable_size(block);
 
     [numapool_get_watermarks](node: c_int, out: *mut u8, size: usize) -> c_int =
         status(|| write_struct(room(out, size), || figures::heaps_watermarks(node)));
@@ -149,28 +150,28 @@ export! {
 // Buffers on several nodes.
 export! {
     [numapool_alloc_interleaved](size: usize, nodes: *const c_int, count: usize) -> *mut u8 =
-        answer(ptr::null_mut(), || buffers::interleave(size, items(nodes, count)));
+        answer(ptr::null_mut(), || buffers::interleave(size, (items(nodes, count), count)));
     [numapool_free_interleaved](buffer: usize) -> c_int =
         status(|| buffers::free_interleaved(buffer));
 
     [numapool_replicas_of_file](
         path: *const c_char, nodes: *const c_int, count: usize, flags: c_uint
     ) -> Option<Box<Replicas>> = answer(None, || {
-        buffers::of_file(buffers::builder(items(nodes, count), flags)?, text(path)).map(Some)
+        buffers::of_file(buffers::builder((items(nodes, count), count), flags)?, text(path)).map(Some)
     });
     [numapool_replicas_named](
         name: *const c_char, size: usize, fill: Fill, context: Pointer,
         nodes: *const c_int, count: usize, flags: c_uint
     ) -> Option<Box<Replicas>> = answer(None, || {
-        let builder = buffers::builder(items(nodes, count), flags)?;
+        let builder = buffers::builder((items(nodes, count), count), flags)?;
         buffers::named(builder, (text(name), size), fill, context).map(Some)
     });
     [numapool_replicas_local](replicas: Option<&Replicas>) -> *const u8 =
-        answer(ptr::null(), || Ok(buffers::require(replicas)?.local().as_ptr()));
+        answer_quickly(ptr::null(), || Ok(buffers::require(replicas)?.local().as_ptr()));
     [numapool_replicas_on](replicas: Option<&Replicas>, node: c_int) -> *const u8 =
         answer(ptr::null(), || buffers::copy_on(replicas, node));
     [numapool_replicas_size](replicas: Option<&Replicas>) -> usize =
         keeping_errno(|| replicas.map_or(0, |replicas| replicas.local().len()));
     [numapool_replicas_release](replicas: Option<Box<Replicas>>) -> () =
-        keeping_errno(|| drop(replicas));
+        keeping_errno(|| without_cancellation(|| drop(replicas)));
 }

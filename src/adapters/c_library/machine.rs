@@ -5,11 +5,11 @@ use std::ffi::{CStr, c_int};
 use bytemuck::{Pod, Zeroable};
 
 use super::boundary::{Room, write_ids};
-use super::errors::Failure;
-use crate::os;
+use super::errors::{Failure, require_memory};
+use crate::os::{self, c_runtime::without_cancellation};
 use crate::pool::{self, Thread};
 use crate::registry::global;
-use crate::topology::Node;
+use crate::topology::{Node, Topology};
 use crate::types::{ErrorKind, NodeId, NodeSet};
 use crate::workers::{self, PinGuard};
 
@@ -24,8 +24,13 @@ pub(super) fn number(node: Option<NodeId>) -> c_int {
     node.map_or(NO_NODE, |node| node.get() as c_int)
 }
 
+fn machine() -> Result<&'static Topology, Failure> {
+    require_memory()?;
+    Ok(without_cancellation(workers::machine)?)
+}
+
 pub(super) fn existing(node: c_int) -> Result<&'static Node, Failure> {
-    Ok(workers::machine()?.node(node_id(node)?)?)
+    Ok(machine()?.node(node_id(node)?)?)
 }
 
 /// A node that the heap may take memory from.
@@ -33,13 +38,13 @@ pub(super) fn usable(node: c_int) -> Result<NodeId, Failure> {
     let node = node_id(node)?;
     // The machine's description takes memory, so it is the second opinion.
     if !global::is_allowed(node) {
-        workers::machine()?.require_memory(node)?;
+        machine()?.require_memory(node)?;
     }
     Ok(node)
 }
 
 pub(super) fn list_nodes(which: c_int, out: Room<'_, c_int>) -> Result<c_int, Failure> {
-    let machine = workers::machine()?;
+    let machine = machine()?;
     let nodes: NodeSet = match which {
         0 => machine.nodes().iter().map(Node::id).collect(),
         1 => machine.memory_nodes(),
@@ -63,7 +68,7 @@ pub(super) struct NodeInfo {
 }
 
 pub(super) fn node_info(node: c_int) -> Result<NodeInfo, Failure> {
-    let (machine, node) = (workers::machine()?, existing(node)?);
+    let (machine, node) = (machine()?, existing(node)?);
     Ok(NodeInfo {
         memory_bytes: node.memory_bytes().unwrap_or(0) as u64,
         last_level_cache_bytes: machine.last_level_cache_bytes(node.id()).unwrap_or(0) as u64,
@@ -73,14 +78,14 @@ pub(super) fn node_info(node: c_int) -> Result<NodeInfo, Failure> {
 }
 
 pub(super) fn distance(from: c_int, to: c_int) -> Result<c_int, Failure> {
-    let distance = workers::machine()?.distance(existing(from)?.id(), existing(to)?.id());
+    let distance = machine()?.distance(existing(from)?.id(), existing(to)?.id());
     let unknown = Failure::invalid("the machine does not say how far apart its nodes are");
     distance.map(|distance| distance as c_int).ok_or(unknown.with_errno(libc::ENODATA))
 }
 
 pub(super) fn node_of_device(name: Option<&CStr>) -> Result<c_int, Failure> {
     let name = name.ok_or(Failure::invalid("the name is NULL; pass one such as \"eth0\""))?;
-    Ok(number(Some(workers::machine()?.locate(&name.to_string_lossy())?)))
+    Ok(number(Some(machine()?.locate(&name.to_string_lossy())?)))
 }
 
 pub(super) fn node_of_address(address: usize) -> c_int {
@@ -93,6 +98,7 @@ pub(super) fn node_of_address(address: usize) -> c_int {
 }
 
 pub(super) fn pin(node: c_int) -> Result<PinGuard, Failure> {
+    require_memory()?;
     workers::pin_current(node_id(node)?).map_err(|error| match error.kind() {
         ErrorKind::System | ErrorKind::Topology => Failure::from(error).with_errno(libc::EPERM),
         _ => error.into(),

@@ -1,18 +1,26 @@
 //! glibc's `malloc` family, and what this library does as it is loaded.
+//!
+//! A call that fails sets `errno`, and every other call leaves it alone. The fast paths make no
+//! system call, so only the slow paths save it.
 
 use std::ffi::{c_int, c_void};
 use std::{fmt, ptr};
 
 use super::boundary::export;
-use super::errors::{fail, keeping_errno};
-pub(super) use super::heap::{after_miss, allocate, release};
-use super::heap::{allocate_zeroed, foreign_heap, obtain, usable_size};
+use super::errors::keeping_errno;
+pub(super) use super::free::release;
+use super::free::{foreign_heap, usable_size};
 use super::malloc_extras::{self as extras, HeapInfo};
+use super::summary;
+use crate::config::Settings;
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, LiveBlock, MIN_ALIGN};
+use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request, Thread};
 use crate::registry::global;
 use crate::trace;
+
+/// Unless variables say otherwise.
+const SETTINGS: &Settings = &Settings::GLOBAL_HEAP;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -35,6 +43,78 @@ extern "C" fn on_load() {
             pool::background::start();
         }
     });
+}
+
+#[cold]
+fn fail(errno: Errno) -> *mut c_void {
+    errno.set();
+    ptr::null_mut()
+}
+
+/// Runs a slow path that yields a block or a refusal.
+#[inline(always)]
+fn obtain(call: impl FnOnce() -> Option<Block>) -> *mut c_void {
+    let block = keeping_errno(call);
+    summary::note(block.as_ref());
+    block.map_or_else(|| fail(Errno::ENOMEM), |block| block.as_ptr().cast())
+}
+
+/// `align` must be a power of two.
+#[inline(always)]
+pub(super) fn allocate(size: usize, align: usize) -> *mut c_void {
+    match pool::allocate_default_cached(size, align) {
+        Some(block) => block.as_ptr().cast(),
+        None if align == MIN_ALIGN => after_miss::<true>(size, align),
+        None => after_miss::<false>(size, align),
+    }
+}
+
+#[inline(never)]
+pub(super) extern "C" fn after_miss<const IS_PLAIN: bool>(
+    size: usize,
+    align: usize,
+) -> *mut c_void {
+    #[inline(never)]
+    extern "C" fn in_account<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
+        let align = if IS_PLAIN { MIN_ALIGN } else { align };
+        let block = pool::allocate_usually_charged(size, align);
+        block.map_or_else(|| in_any_account(size, align), |block| block.as_ptr().cast())
+    }
+    #[inline(never)]
+    extern "C" fn in_any_account(size: usize, align: usize) -> *mut c_void {
+        let block = pool::allocate_default_charged(size, align);
+        block.map_or_else(|| allocate_slowly(size, align), |block| block.as_ptr().cast())
+    }
+    let align = if IS_PLAIN { MIN_ALIGN } else { align };
+    if Thread::current().account().is_some() {
+        return in_account::<IS_PLAIN>(size, align);
+    }
+    match pool::allocate_spilled(size, align) {
+        Some(block) => block.as_ptr().cast(),
+        None => allocate_slowly(size, align),
+    }
+}
+
+#[inline(never)]
+extern "C" fn allocate_slowly(size: usize, align: usize) -> *mut c_void {
+    obtain(|| global::allocate(SETTINGS, Request::new(size, align)))
+}
+
+#[inline(always)]
+fn allocate_zeroed(count: usize, size: usize) -> *mut c_void {
+    #[inline(never)]
+    extern "C" fn allocate_zeroed_slowly(bytes: usize) -> *mut c_void {
+        if let Some(block) = pool::allocate_default_charged(bytes, MIN_ALIGN) {
+            return block.zeroed(bytes).as_ptr().cast();
+        }
+        let request = Request::new(bytes, MIN_ALIGN).zeroed();
+        obtain(|| Some(global::allocate(SETTINGS, request)?.zeroed(bytes)))
+    }
+    let Some(bytes) = count.checked_mul(size) else { return fail(Errno::ENOMEM) };
+    match pool::allocate_default_cached(bytes, MIN_ALIGN) {
+        Some(block) => block.zeroed(bytes).as_ptr().cast(),
+        None => allocate_zeroed_slowly(bytes),
+    }
 }
 
 /// # Safety

@@ -15,7 +15,7 @@ mod errors;
 mod exports;
 mod figures;
 #[allow(unsafe_code)]
-mod heap;
+mod free;
 mod machine;
 #[cfg(numapool_preload)]
 #[allow(unsafe_code)]
@@ -26,7 +26,6 @@ mod malloc_extras;
 #[cfg(all(numapool_preload, any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[allow(unsafe_code)]
 mod operators;
-#[cfg(numapool_preload)]
 #[allow(unsafe_code)]
 mod own_heap;
 mod pools;

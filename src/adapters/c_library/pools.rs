@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 
 use super::boundary::read_struct;
-use super::errors::Failure;
+use super::errors::{Failure, require_memory};
 use super::figures::{self, Watermarks};
 use super::machine;
 use crate::config::{PoolConfig, WhenFull};
@@ -37,6 +37,9 @@ struct Config {
     release_idle_ms: u64,
     flags: u64,
 }
+
+/// The size of its first version, which stays valid as it grows.
+const FIRST_CONFIG_BYTES: usize = 64;
 
 /// In the order of the header's constants.
 const POLICIES: [Policy; 4] = [Policy::Strict, Policy::Preferred, Policy::Bind, Policy::FirstTouch];
@@ -91,10 +94,11 @@ impl Config {
 }
 
 pub(super) fn create(node: c_int, config: Option<&[u8]>) -> Result<&'static Pool, Failure> {
-    if config.is_some_and(|config| config.len() < size_of::<Config>()) {
+    if config.is_some_and(|config| config.len() < FIRST_CONFIG_BYTES) {
         return Err(Failure::invalid("`size` is too small; pass `sizeof *config`"));
     }
     let config = read_struct::<Config>(config.unwrap_or_default())?.into_rust()?;
+    require_memory()?;
     let (node, state) = (machine::node_id(node)?, ProcessState::with_config(config)?);
     let handle = state.pool(node)?;
     Ok(Box::leak(Box::new(Pool { handle, state: LeafLock::new(Some(Arc::new(state))) })))

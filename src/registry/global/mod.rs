@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub(crate) use serving::allocate_if_room;
 pub(crate) use serving::{allocate, free, reallocate};
 #[cfg(numapool_c)]
-pub(crate) use serving::{allocate_cached_on, allocate_on};
+pub(crate) use serving::{allocate_cached_on, allocate_on, reallocate_with, try_allocate};
 
 use super::slots::{Registry, Setup, Slot};
 use super::state;

@@ -1,4 +1,4 @@
-//! The global heap's slow paths. A refusal is counted and recorded, and comes back as `None`.
+//! The global heap's slow paths. A refusal is counted and recorded, whether or not the caller takes it.
 
 use super::routing::{self, VERY_LARGE};
 use super::{Machine, REGISTRY, machine};
@@ -8,33 +8,38 @@ use crate::pool::{Block, Effort, LiveBlock, Request, Thread};
 use crate::registry::entry::{Entry, count_spill};
 use crate::registry::slots::Variant;
 use crate::stack::{self, Refused, Replacement};
-use crate::types::Cause;
 #[cfg(numapool_c)]
-use crate::types::{AllocError, NodeId};
+use crate::types::NodeId;
+use crate::types::{AllocError, Cause};
 
 #[inline(never)]
 pub(crate) fn allocate(asked: &Settings, request: Request) -> Option<Block> {
+    try_allocate(asked, request).ok()
+}
+
+#[inline(always)]
+pub(crate) fn try_allocate(asked: &Settings, request: Request) -> Result<Block, AllocError> {
     let (machine, thread) = (machine(asked), Thread::current());
     let entry = routing::entry_for(machine, thread, request.size);
     // Binding can fail for reasons that have nothing to do with room, and the program must go on.
-    let entry = entry.or_else(|_| REGISTRY.slot(thread.home())?.entry(Variant::Kernel)).ok()?;
+    let entry = entry.or_else(|_| REGISTRY.slot(thread.home())?.entry(Variant::Kernel));
+    let entry = entry.map_err(|refusal| AllocError::new(refusal.cause, request.size))?;
     if let Some(other) = thread.spill_target(entry.pool, request)
         && let Ok(block) = stack::allocate(other, thread, request.with(Effort::Dirty))
     {
         count_spill(entry.pool, other, request.size);
-        return Some(block);
+        return Ok(block);
     }
     let home = thread.last_home();
     let block = serve(entry, thread, request, entry.when_full)
         .or_else(|refused| leave_to_kernel(machine, entry, thread, request, refused))
-        .map_err(Refused::into_error)
-        .ok()?;
+        .map_err(Refused::into_error)?;
     // The pool may have found meanwhile that the thread has moved.
     if request.size < VERY_LARGE && thread.last_home() == home {
         thread.set_default_pool(entry.pool);
         thread.note_served(entry.pool, request, &block);
     }
-    Some(block)
+    Ok(block)
 }
 
 /// Never waits or spills, a refusal is not counted, and no account is charged.
@@ -151,17 +156,28 @@ pub(crate) fn reallocate(
     size: usize,
     align: usize,
 ) -> Option<Block> {
+    let allocate = |asked, request| allocate(asked, request).ok_or(());
+    reallocate_with(block, used, Request::new(size, align), allocate).ok()
+}
+
+#[inline(always)]
+pub(crate) fn reallocate_with<E>(
+    block: LiveBlock,
+    used: usize,
+    request: Request,
+    allocate: impl FnOnce(&'static Settings, Request) -> Result<Block, E>,
+) -> Result<Block, E> {
     // A block exists, so the settings have been decided.
     let asked = &Settings::GLOBAL_HEAP;
     let replacement = Replacement {
-        pool: routing::entry_for(machine(asked), Thread::current(), size)
+        pool: routing::entry_for(machine(asked), Thread::current(), request.size)
             .ok()
             .map(|entry| entry.pool),
         // New pages must come from where a new block's would.
         may_grow_elsewhere: false,
-        allocate: |request| allocate(asked, request).ok_or(()),
+        allocate: |request| allocate(asked, request),
     };
-    stack::reallocate(block, used, Request::new(size, align), replacement).ok()
+    stack::reallocate(block, used, request, replacement)
 }
 
 #[inline]

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -125,6 +126,7 @@ static void mistakes_are_errors_with_a_text(void) {
     REFUSES(EINVAL, numapool_pool_node(NULL));
     FAILS_WITH(EINVAL, numapool_pool_alloc(NULL, 1));
     FAILS_WITH(EINVAL, numapool_replicas_local(NULL));
+    FAILS_WITH(EINVAL, numapool_alloc_interleaved(MIB, NULL, 2));
     numapool_pool_release(NULL), numapool_pin_leave(NULL), numapool_replicas_release(NULL), numapool_free(NULL);
     CHECK(numapool_pool_trim(NULL) == 0 && numapool_usable_size(NULL) == 0);
 }
@@ -254,17 +256,66 @@ static void a_limit_refuses_and_says_why(void) {
     CHECK(figures_of(NULL).peak_bytes < MIB);
 }
 
-static void a_refusal_is_explained_with_no_memory_left(void) {
+static void no_call_aborts_with_no_memory_left(void) {
     numapool_pool *pool = POOL(.policy = NUMAPOOL_POLICY_PREFERRED);
-    REFUSES(EINVAL, numapool_pin(-1));
     struct rlimit limit = {own_status("VmSize:") + 64 * MIB, RLIM_INFINITY};
     CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
-    while (numapool_pool_alloc(pool, 64 * KIB)) {}
-    for (size_t size = 4096; size > 0; size -= 8) {
+    for (size_t size = 64 * KIB; size > 0; size -= size > 4096 ? 4096 : 8) {
         while (malloc(size)) {}
     }
-    FAILS_WITH(ENOMEM, numapool_pool_alloc(pool, 2 * MIB));
+    while (mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) {}
+    FAILS_WITH(ENOMEM, numapool_pool_alloc(pool, 40 * MIB));
     SAYS("ulimit -v");
+    CHECK(last_cause_is("address_space"));
+    for (int round = 0; round < 3000; round++) {
+        CHECK(!numapool_pool_new(node, NULL, 0) && !numapool_alloc_interleaved(MIB, NULL, 0));
+        CHECK(!numapool_alloc_on_node(1, 999) && numapool_node_of_device("nothing") == -1);
+        CHECK(!numapool_replicas_of_file("/proc/self/exe", NULL, 0, 0));
+        numapool_pin_leave(numapool_pin_enter(node));
+        numapool_account_release(numapool_account_new("\xff", 0));
+    }
+    limit.rlim_cur = RLIM_INFINITY;
+    CHECK(setrlimit(RLIMIT_AS, &limit) == 0 && numapool_pool_alloc(POOL(0), MIB));
+}
+
+static void *be_refused(void *size) {
+    char expected[64];
+    snprintf(expected, sizeof expected, "cannot allocate %zu GiB on node", (size_t)size);
+    for (int round = 0; round < 3000; round++) {
+        FAILS_WITH(ENOMEM, numapool_malloc((size_t)size << 30));
+        SAYS(expected);
+    }
+    return NULL;
+}
+
+static void each_thread_reads_of_its_own_refusal(void) {
+    int nodes[1024];
+    for (int at = numapool_nodes(NUMAPOOL_NODES_MEMORY, nodes, COUNT(nodes)); at--;) {
+        CHECK(numapool_set_limit(nodes[at], 16 * MIB) == 0);
+    }
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, be_refused, (void *)1) == 0);
+    be_refused((void *)2);
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
+static void *call_with_a_cancellation_pending(void *has_returned) {
+    CHECK(pthread_cancel(pthread_self()) == 0);
+    numapool_alloc_on_node(1, 999);
+    numapool_pool_release(POOL(0));
+    numapool_free_interleaved(numapool_alloc_interleaved(MIB, NULL, 0));
+    numapool_replicas_release(numapool_replicas_of_file("/proc/self/exe", NULL, 0, 0));
+    *(int *)has_returned = 1;
+    pthread_testcancel();
+    return NULL;
+}
+
+static void no_call_is_a_cancellation_point(void) {
+    pthread_t thread;
+    int has_returned = 0;
+    void *outcome;
+    CHECK(pthread_create(&thread, NULL, call_with_a_cancellation_pending, &has_returned) == 0);
+    CHECK(pthread_join(thread, &outcome) == 0 && outcome == PTHREAD_CANCELED && has_returned);
 }
 
 static void *free_once_a_request_waits(void *arguments) {
@@ -527,7 +578,9 @@ int main(int argc, char **argv) {
     CASE(blocks_are_aligned_and_zeroed)
     CASE(a_resized_block_stays_in_its_pool)
     CASE(a_limit_refuses_and_says_why)
-    CASE(a_refusal_is_explained_with_no_memory_left)
+    CASE(no_call_aborts_with_no_memory_left)
+    CASE(each_thread_reads_of_its_own_refusal)
+    CASE(no_call_is_a_cancellation_point)
     CASE(a_request_waits_for_a_free)
     CASE(visitors_see_every_region_and_outlive_the_pool)
     CASE(pressure_callbacks_make_room)
