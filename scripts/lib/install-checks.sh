@@ -123,18 +123,23 @@ check_package() {
     example/build/node_vector "$node"
 }
 
+# refused PATTERN COMPILER FLAG...: check_portable faults what that makes of a call of glibc 2.30's.
+refused() {
+    echo 'int gettid(void), getpid(void); int main(void) { return gettid() - getpid(); }' | "${@:2}" -o unportable -x c -
+    [[ $(check_portable unportable 2>&1) =~ $1 ]] || die "check_portable does not say '$1' of: ${*:2}"
+}
+
 check_tarball() {
+    refused 'lacks: gettid' "$old_cc" -shared -fPIC
+    refused 'newer than GLIBC' cc
+    refused 'needs libhwloc' cc -Wl,--no-as-needed -lhwloc
+
     local tarball
     tarball=$("$root/scripts/package")
     mkdir usr
     tar --extract --gzip --strip-components=1 --directory usr <"$tarball"
     check_package
     check_libraries_on_old_system
-
-    # The control: what is linked here in the usual way is too new.
-    echo 'int main(void) { return 0; }' | cc -x c -o too_new - -Wl,--no-as-needed -lhwloc
-    if (check_portable too_new) 2>/dev/null; then die "check_portable passes a program that needs libhwloc"; fi
-    if (oldest_glibc=2.2 check_portable usr/bin/numapool) 2>/dev/null; then die "check_portable ignores versions"; fi
 }
 
 check_deb() {

@@ -28,8 +28,7 @@ need_sysroot() {
     # This machine's libgcc_s may need a newer glibc.
     cp -- "$tools/lib/libgcc_s.so.1" "$sysroot/lib64/"
     # -B and -L: gcc looks in this machine's directories too, whatever the sysroot.
-    # defs: a library could otherwise be left wanting a function of a newer glibc.
-    printf '#!/usr/bin/env bash\nexec cc --sysroot=%q -B%q -L%q -L%q -Wl,-z,defs "$@"\n' \
+    printf '#!/usr/bin/env bash\nexec cc --sysroot=%q -B%q -L%q -L%q "$@"\n' \
         "$sysroot" "$sysroot/usr/lib64" "$sysroot/usr/lib64" "$sysroot/lib64" >"$old_cc"
     chmod +x -- "$old_cc"
 }
@@ -65,8 +64,11 @@ build_for_old_systems() {
 # check_portable FILE: a program or shared library needs nothing that an old system lacks.
 check_portable() {
     local needs name version newest
-    needs=$(LC_ALL=C readelf --wide --dynamic --version-info -- "$1") || die "cannot read $1"
+    needs=$(LC_ALL=C readelf --wide --dynamic --dyn-syms --version-info -- "$1") || die "cannot read $1"
     [[ $needs == *'Name: GLIBC_'* ]] || die "$1 names no version of glibc"
+    # The linker lets a library want a function that the old glibc lacks, and gives it no version.
+    name=$(awk '$5 == "GLOBAL" && $7 == "UND" && $8 !~ /@/ { print $8 }' <<<"$needs")
+    [[ -z $name ]] || die "$1 needs what glibc $oldest_glibc lacks: $name"
     while read -r name; do
         [[ $name =~ ^(ld-linux-.*|lib(c|dl|gcc_s|m|pthread|rt|util))\.so\. ]] || die "$1 needs $name, which a system may lack"
     done < <(sed -nE 's/.*\((NEEDED|RPATH|RUNPATH)\).*\[(.*)\]/\2/p' <<<"$needs")

@@ -99,6 +99,18 @@ fn the_program_is_pinned() {
     assert!(status.contains(&format!("Cpus_allowed_list:\t{cpus}\n")), "{status}");
 }
 
+/// Left to itself, hwloc visits every CPU. `scripts/test install` tries an old release too.
+#[cfg(feature = "hwloc")]
+#[test]
+fn asking_hwloc_moves_no_thread() {
+    let Some(strace) = crate::support::installed("strace") else { return };
+    let mut command = Command::new(strace);
+    command.args(["-f", "-e", "sched_setaffinity", NUMAPOOL, "topology", "--json"]);
+    let trace = text(&command.env("HWLOC_COMPONENTS_VERBOSE", "1").output().unwrap().stderr);
+    assert!(trace.contains("enabled discovery components"), "{trace}");
+    assert!(!trace.contains("sched_setaffinity"), "{trace}");
+}
+
 #[test]
 fn the_library_is_found_near_the_command_under_any_path() {
     let scratch = Scratch::new();
