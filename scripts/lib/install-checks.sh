@@ -158,8 +158,9 @@ check_wheel() {
     [[ $wheel == *manylinux_${oldest_glibc/./_}* ]] || die "$wheel has the wrong tag"
     "$old_programs/bin/python3" -m pip install --quiet --no-compile --root-user-action ignore --prefix usr "$wheel"
     does_the_main_job on_old_system numapool
-    expect '^1000\.0$' on_old_system env PYTHONPATH=/usr/lib/python3.11/site-packages python3 -c \
-        'import numapool; print((numapool.zeros(1000) + 1).sum())'
+    # NumPy needs libstdc++.
+    expect '^1000\.0$' on_old_system env LD_LIBRARY_PATH="$old_programs/lib" PYTHONPATH=/usr/lib/python3.11/site-packages \
+        python3 -c 'import numapool; print((numapool.zeros(1000) + 1).sum())'
 }
 
 install_with_cargo() {
@@ -235,7 +236,7 @@ check_installs() (
     need_packages bubblewrap cmake g++ git python3 strace
     need_sysroot
     need_old_hwloc
-    need_conda "$old_programs" python=3.11 pip coreutils
+    need_conda "$old_programs" python=3.11 pip coreutils libstdcxx-ng
     scratch=$(mktemp -d)
     trap 'rm -rf -- "$scratch"' EXIT
     for way in ${INSTALL_WAYS:-tarball deb wheel path crate_archive git dependent_crate}; do
