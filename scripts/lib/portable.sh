@@ -18,18 +18,28 @@ need_conda() {
     printf '%s\n' "$*" >"$directory/.packages"
 }
 
+# The processor to build for. `cross` is the prefix of its tools, if it is not this machine's.
+machine=${CARGO_BUILD_TARGET:-$(uname -m)}
+machine=${machine%%-*}
+cross=
+[[ $machine == "$(uname -m)" ]] || cross=$machine-linux-gnu-
+portable_dir=$target_dir/portable${cross:+-$machine}
+
 # Sets `sysroot` to a root directory with the oldest glibc, and `old_cc` to a compiler for it.
 need_sysroot() {
-    local machine tools=$target_dir/portable/tools
-    machine=$(uname -m)
-    need_conda "$tools" "sysroot_linux-${machine/x86_64/64}=$oldest_glibc" "libgcc-ng=${oldest_libgcc%%.*}"
+    local tools=$portable_dir/tools
+    case $machine in
+    x86_64) need_conda "$tools" "sysroot_linux-64=$oldest_glibc" "libgcc-ng=${oldest_libgcc%%.*}" ;;
+    aarch64) need_conda "$tools" "sysroot_linux-aarch64=$oldest_glibc" libgcc-devel_linux-aarch64 ;;
+    *) die "there is no old glibc for $machine, only for x86_64 and aarch64" ;;
+    esac
     sysroot=$tools/$machine-conda-linux-gnu/sysroot
     old_cc=$tools/cc
-    # This machine's libgcc_s may need a newer glibc.
-    cp -- "$tools/lib/libgcc_s.so.1" "$sysroot/lib64/"
+    # The compiler's own libgcc_s may need a newer glibc.
+    find "$tools/lib" -name libgcc_s.so.1 -exec cp -t "$sysroot/lib64" {} +
     # -B and -L: gcc looks in this machine's directories too, whatever the sysroot.
-    printf '#!/usr/bin/env bash\nexec cc --sysroot=%q -B%q -L%q -L%q "$@"\n' \
-        "$sysroot" "$sysroot/usr/lib64" "$sysroot/usr/lib64" "$sysroot/lib64" >"$old_cc"
+    printf '#!/usr/bin/env bash\nexec %s --sysroot=%q -B%q -L%q -L%q "$@"\n' \
+        "${cross}gcc" "$sysroot" "$sysroot/usr/lib64" "$sysroot/usr/lib64" "$sysroot/lib64" >"$old_cc"
     chmod +x -- "$old_cc"
 }
 
@@ -37,26 +47,27 @@ need_sysroot() {
 use_hwloc_loader() {
     local source=$root/packaging/hwloc-loader.c directory
     # Cargo would not notice a change in the archive, but does notice another path.
-    directory=$target_dir/portable/hwloc-$(cksum <"$source" | cut -d ' ' -f 1)
+    directory=$portable_dir/hwloc-$(cksum <"$source" | cut -d ' ' -f 1)
     mkdir -p -- "$directory"
     "$old_cc" -O2 -fPIC -Wall -c -o "$directory/loader.o" "$source"
-    ar rcs "$directory/libhwloc.a" "$directory/loader.o"
+    "${cross}ar" rcs "$directory/libhwloc.a" "$directory/loader.o"
     # shellcheck disable=SC2016 # pkg-config expands it
     printf '%s\n' 'Name: hwloc' 'Description: Loads hwloc' 'Version: 2.2.0' 'Libs: -L${pcfiledir} -lhwloc' >"$directory/hwloc.pc"
-    export PKG_CONFIG_PATH=$directory
+    export PKG_CONFIG_PATH=$directory PKG_CONFIG_ALLOW_CROSS=1
 }
+
+# run_built PROGRAM ARGUMENT...: under emulation if need be.
+run_built() { if [[ $cross ]]; then "qemu-$machine" -L "$sysroot" -E LD_LIBRARY_PATH="$sysroot/lib64" "$@"; else "$@"; fi; }
 
 # From here on, cargo builds for the oldest glibc, and leaves its products under `built`.
 build_for_old_systems() {
     have cargo || die "cargo is missing; install Rust 1.95 or later with rustup"
     need_packages gcc libc6-dev binutils pkg-config
+    [[ -z $cross ]] || need_packages "gcc-${machine/_/-}-linux-gnu" qemu-user
     need_sysroot
     use_hwloc_loader
-    local host
-    host=$(rustc --print host-tuple)
-    export CARGO_TARGET_DIR=$target_dir/portable CARGO_BUILD_TARGET=$host
-    host=${host^^}
-    export "CARGO_TARGET_${host//-/_}_LINKER=$old_cc"
+    export CARGO_TARGET_DIR=$portable_dir CARGO_BUILD_TARGET=$machine-unknown-linux-gnu
+    export "CARGO_TARGET_${machine^^}_UNKNOWN_LINUX_GNU_LINKER=$old_cc"
     # shellcheck disable=SC2034 # for the caller
     built=$CARGO_TARGET_DIR/$CARGO_BUILD_TARGET
 }
