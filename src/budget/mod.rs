@@ -18,7 +18,12 @@ mod wake_up_model;
 
 /// What the wait queue is built from, so that a model checker can put its own in their place.
 mod sync {
-    pub(super) use std::sync::atomic::AtomicUsize;
+    /// On x86-64 an atomic update, such as the one that ends a lock, is a full fence already.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) use std::sync::atomic::compiler_fence as fence_after_update;
+    #[cfg(not(target_arch = "x86_64"))]
+    pub(super) use std::sync::atomic::fence as fence_after_update;
+    pub(super) use std::sync::atomic::{AtomicUsize, fence};
 
     pub(super) use crate::os::LeafLock;
 }

@@ -41,7 +41,7 @@ impl Queues<'_> {
 
     #[inline]
     pub(crate) fn wake_first(self) {
-        self.own.wake_first();
+        self.own.wake_after_free();
         if let Some(host) = self.host {
             host.wake_first();
         }

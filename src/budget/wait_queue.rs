@@ -4,13 +4,13 @@
 //! and dropped only with the lock released.
 //!
 //! No wake-up is lost, though the flag that frees read is Relaxed. A waiter joins, arms its waker,
-//! and then looks for memory under one of the pool's locks. A free returns memory under the same
-//! lock, and then reads the flag. Whichever has the lock second sees what the other did.
+//! and then looks for memory. A free returns memory, and then reads the flag. Each has a full fence
+//! between its two steps, so whichever fence comes second sees what the other side did.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
-use super::sync::{AtomicUsize, LeafLock};
+use super::sync::{AtomicUsize, LeafLock, fence, fence_after_update};
 use crate::os::{MappedVec, at_fork};
 use crate::types::call_user;
 
@@ -124,6 +124,8 @@ impl WaitQueue {
         };
         let ((place, _replaced), first_seen) = self
             .edit(|line| (enter(line), line.waiters.first().map_or(now, |first| first.last_seen)));
+        // Pairs with the fence in `wake_after_free`.
+        fence(SeqCst);
         if now > first_seen + ABSENCE_MILLIS {
             self.remove_absent(now);
             return self.edit(|line| line.place_of(ticket) == Ok(0));
@@ -152,6 +154,14 @@ impl WaitQueue {
             *next_jump = now + JUMP_MILLIS;
         }
         may_jump
+    }
+
+    /// For a caller that has returned memory by an atomic update, or under a lock.
+    #[inline]
+    pub(super) fn wake_after_free(&self) {
+        // Pairs with the fence in `check_in`.
+        fence_after_update(SeqCst);
+        self.wake_first();
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use loom::thread::{self, JoinHandle};
@@ -12,7 +13,7 @@ use loom::thread::{self, JoinHandle};
 mod wait_queue;
 
 mod sync {
-    pub(super) use loom::sync::atomic::AtomicUsize;
+    pub(super) use loom::sync::atomic::{AtomicUsize, fence, fence as fence_after_update};
 
     pub(super) struct LeafLock<T>(loom::sync::Mutex<T>);
 
@@ -40,7 +41,7 @@ struct FullPool {
 impl FullPool {
     fn free(&self, bytes: usize) {
         *self.free_bytes.lock() += bytes;
-        self.queue.wake_first();
+        self.queue.wake_after_free();
     }
 
     fn take(&self, bytes: usize) -> bool {
@@ -81,6 +82,26 @@ fn a_free_wakes_a_waiter() {
         let waiter = pool.spawn_waiter(1);
         pool.free(1);
         vec![waiter]
+    });
+}
+
+/// As when a big buffer is dropped: the budget's charge falls, and no lock orders that.
+#[test]
+fn a_free_that_takes_no_lock_wakes_a_waiter() {
+    loom::model(|| {
+        let shared = Arc::new((sync::AtomicUsize::new(1), WaitQueue::new()));
+        let freer = Arc::clone(&shared);
+        let free = thread::spawn(move || {
+            freer.0.fetch_sub(1, Relaxed);
+            freer.1.wake_after_free();
+        });
+        let (charged, queue) = &*shared;
+        let ticket = queue.issue_ticket();
+        loom::future::block_on(poll_fn(|context| {
+            let is_first = queue.check_in(ticket, 1, context.waker(), NOW);
+            if is_first && charged.load(Relaxed) == 0 { Poll::Ready(()) } else { Poll::Pending }
+        }));
+        free.join().unwrap();
     });
 }
 

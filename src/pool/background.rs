@@ -7,7 +7,7 @@
 //! the slow path starts another.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, fence};
 use std::time::Duration;
 
 use super::Thread;
@@ -131,6 +131,8 @@ fn run() {
             break;
         }
         STATE.store(ASLEEP, SeqCst);
+        // `has_work` finds the pools by loads that are only Acquire, and could otherwise run early.
+        fence(SeqCst);
         if !decay::has_work() {
             BELL.sleep(rings, Duration::MAX);
         }

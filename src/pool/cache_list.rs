@@ -1,8 +1,8 @@
 //! All of a pool's thread caches: making and parking them, adding up their thread stats, and
 //! borrowing them. Relaxed throughout: the lock on the list orders it.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, fence};
 use std::time::Duration;
 
 use super::bins::Bins;
@@ -194,6 +194,8 @@ impl Pool {
     pub(super) fn close_orphans(&self, newest: usize) {
         let (mut caches, this_process) = (self.caches.lock(), process::id());
         for cache in caches.iter().take(newest).filter(|it| it.has_owner_ended(this_process)) {
+            // Pairs with the barriers in a thread's exit, so that the bins are read after the answer.
+            fence(Acquire);
             // SAFETY: its thread is gone, and the kernel has ordered that thread's last writes.
             unsafe { self.retire(&mut caches, cache) };
         }

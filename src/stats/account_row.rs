@@ -1,10 +1,9 @@
 //! The part of an account that other processes can read: its name, and its live and peak bytes.
 //!
-//! Relaxed throughout: these are figures. A row's text is never trusted, since it may be read while
-//! it changes.
+//! The figures are Relaxed. A row's text is never trusted, since it may be read while it changes.
 
 use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize};
 
 use super::segment;
@@ -38,7 +37,8 @@ impl fmt::Debug for AccountName {
 #[derive(Default)]
 #[repr(C, align(128))]
 pub(crate) struct Row {
-    /// `IS_OPEN`, above the name's length.
+    /// `IS_OPEN`, above the name's length. The Release in `open` pairs with the Acquire of whoever
+    /// reads the rest, which is then not that of the row's last account.
     header: AtomicU64,
     live: AtomicIsize,
     peak: AtomicUsize,
@@ -58,7 +58,7 @@ pub(crate) struct ListedAccount {
 
 impl Row {
     fn name(&self) -> AccountName {
-        let mut name = AccountName { bytes: [0; _], len: self.header.load(Relaxed) as u8 };
+        let mut name = AccountName { bytes: [0; _], len: self.header.load(Acquire) as u8 };
         let chunks = name.bytes.as_chunks_mut().0.iter_mut().zip(&self.name);
         for (chunk, word) in chunks.take(usize::from(name.len).div_ceil(8)) {
             *chunk = word.load(Relaxed).to_ne_bytes();
@@ -67,7 +67,7 @@ impl Row {
     }
 
     pub(crate) fn listed(&self) -> Option<ListedAccount> {
-        let (header, live) = (self.header.load(Relaxed), self.live.load(Relaxed).max(0) as usize);
+        let (header, live) = (self.header.load(Acquire), self.live.load(Relaxed).max(0) as usize);
         (header & IS_OPEN != 0).then(|| ListedAccount {
             name: self.name(),
             live,
@@ -98,7 +98,7 @@ impl AccountRow {
         }
         self.0.live.store(0, Relaxed);
         self.0.peak.store(0, Relaxed);
-        self.0.header.store(IS_OPEN | name.len() as u64, Relaxed);
+        self.0.header.store(IS_OPEN | name.len() as u64, Release);
     }
 
     pub(crate) fn close(self) {

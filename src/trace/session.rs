@@ -4,7 +4,7 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, fence};
 use std::time::Duration;
 
 use super::event::Unstamped;
@@ -74,6 +74,8 @@ pub(super) fn is_on() -> bool {
 
 #[inline]
 pub(super) fn submit(head: Unstamped, tail: &[u64]) {
+    // Pairs with the Release of `IS_ON`, so that a thread which logs a block finds its cache diverted.
+    fence(Acquire);
     if let Some(session) = LATEST.get() {
         session.submit(head, tail);
     }
