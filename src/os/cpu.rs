@@ -1,6 +1,6 @@
 //! Instructions that steer the CPU's caches.
 
-/// Starts to fetch the line at `address`, which need not be mapped. Only x86-64 acts on it.
+/// Starts to fetch the line at `address`, which need not be mapped. x86-64 and aarch64 act on it.
 #[inline(always)]
 pub(crate) fn prefetch(address: usize) {
     #[cfg(target_arch = "x86_64")]
@@ -9,7 +9,12 @@ pub(crate) fn prefetch(address: usize) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address));
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: as above, for every aarch64 CPU. It asks for the line in order to write to it.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 

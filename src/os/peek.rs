@@ -179,11 +179,6 @@ impl OwnStack {
     /// Nothing is mapped this near below the first thread's stack, which a try would make grow.
     const MOST_UNTRIED: usize = 64 << 20;
 
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(crate) const fn new() -> Self {
-        Self { bottom: Cell::new(0), top: Cell::new(0), is_whole: Cell::new(false) }
-    }
-
     /// The part that is known, after trying the pages down to `address`.
     #[inline(never)]
     fn down_to(&self, address: usize) -> Range<usize> {

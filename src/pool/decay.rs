@@ -40,13 +40,6 @@ pub(super) struct Turns {
     pace: Cell<u8>,
 }
 
-impl Turns {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(super) const fn new() -> Self {
-        Self { last_checkpoint: Cell::new(0), last_turn: Cell::new(0), pace: Cell::new(0) }
-    }
-}
-
 impl Thread {
     /// Reads the clock, and lets the fast path of the cache that has `stats` go on for a while.
     #[inline(always)]

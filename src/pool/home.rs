@@ -1,5 +1,6 @@
 //! Which node's memory is nearest to the CPU that a thread is on.
 
+use std::ffi::c_int;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +21,13 @@ fn machine() -> &'static Machine {
         let has_several = with_memory.iter().count() > 1;
         Machine { with_memory, first, has_several }
     })
+}
+
+/// The CPU that runs this thread, as far as that can change its home. On aarch64 before glibc 2.35
+/// the question is a system call, so a machine with one node is spared it.
+#[inline]
+pub(super) fn current_cpu() -> c_int {
+    if cfg!(target_arch = "x86_64") || machine().has_several { thread::current_cpu() } else { 0 }
 }
 
 /// Makes no system call on a machine with one node.

@@ -19,6 +19,7 @@ const PROOFS_NEEDED: u8 = 2;
 const SAMPLES: usize = 16;
 
 /// What a thread has shown. All zeros is nothing.
+#[cfg_attr(test, derive(Default))]
 #[repr(C)]
 pub(super) struct Scratch {
     /// The size of its last fresh block, until that is judged, and its page faults up to then.
@@ -29,11 +30,6 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(super) const fn new() -> Self {
-        Self { trial: Cell::new((0, 0)), sizes: Cell::new((0, 0)), proofs: Cell::new(0) }
-    }
-
     fn judge_trial(&self, faults: impl FnOnce() -> u64) {
         let (size @ 1.., faults_before) = self.trial.take() else { return };
         // It takes this many even if all are huge pages.
@@ -102,7 +98,7 @@ mod tests {
 
     #[test]
     fn only_sizes_that_the_thread_keeps_filling_itself_are_scratch() {
-        let scratch = Scratch::new();
+        let scratch = Scratch::default();
         let after = |mib: usize, faults: u64| {
             scratch.trial.set((mib * MIB, 100));
             scratch.judge_trial(|| 100 + faults);

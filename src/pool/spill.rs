@@ -31,17 +31,6 @@ pub(super) struct Spill {
 }
 
 impl Spill {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(super) const fn new() -> Self {
-        Self {
-            classes: Cell::new(0),
-            from: Cell::new(None),
-            to: Cell::new(None),
-            until: Cell::new(0),
-            returns: Cell::new(0),
-        }
-    }
-
     #[inline]
     pub(super) fn end(&self) {
         self.classes.set(0);

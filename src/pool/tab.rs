@@ -149,24 +149,6 @@ pub(crate) struct Charging {
     pub(crate) may_overdraw: Cell<bool>,
 }
 
-impl Charging {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(super) const fn new() -> Self {
-        Self {
-            account: Cell::new(None),
-            replaced: Cell::new(Replaced { account: None, pool: None, size: 0 }),
-            shortfall: Cell::new(Shortfall { limit: 0, live: 0 }),
-            guards: Guards {
-                made: Cell::new(0),
-                newest: Cell::new(0),
-                has_dropped_early: Cell::new(false),
-            },
-            refuses: Cell::new(false),
-            may_overdraw: Cell::new(false),
-        }
-    }
-}
-
 impl Thread {
     #[inline(always)]
     pub(crate) fn account(&self) -> Option<&'static Record> {

@@ -11,7 +11,6 @@ use super::tab::{Charging, Entered};
 use super::thread_cache::{NO_CACHE, ThreadCache};
 use super::thread_stats::ThreadStats;
 use super::{Key, Pool, background, home, thread_slot};
-use crate::os;
 use crate::os::c_runtime::ThreadExitHook;
 use crate::os::peek::OwnStack;
 use crate::stats::Counters;
@@ -33,7 +32,7 @@ enum Life {
     Finished,
 }
 
-/// Every field after the slots starts as zero; `thread_slot` spells that out in assembly.
+/// Every field after the slots starts as zero. `thread_slot` makes the record, and runs no destructor.
 #[repr(C)]
 pub(crate) struct Thread {
     default_cache: Cell<&'static ThreadCache>,
@@ -64,9 +63,13 @@ pub(crate) struct Thread {
     life: Cell<Life>,
 }
 
-/// The assembly fills in the links to `NO_CACHE`, and takes them to be the first fields.
-const _: () = assert!(offset_of!(Thread, first_cache) == (1 + SLOTS) * size_of::<usize>());
-const _: () = assert!(offset_of!(Thread, default_cache) == 0 && align_of::<Thread>() <= 64);
+/// What `thread_slot` and its assembly take for granted.
+const _: () = {
+    assert!(offset_of!(Thread, default_cache) == 0);
+    assert!(offset_of!(Thread, slots) == size_of::<usize>());
+    assert!(offset_of!(Thread, first_cache) == (1 + SLOTS) * size_of::<usize>());
+    assert!(!std::mem::needs_drop::<Thread>());
+};
 
 /// What the global heap remembers of where this thread's blocks go. All zeros means "not known".
 #[repr(C)]
@@ -85,46 +88,7 @@ pub(crate) struct Steering {
     pub(crate) confinement: Cell<u8>,
 }
 
-impl Steering {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    const fn new() -> Self {
-        Self {
-            trusted_until: Cell::new(0),
-            committed_then: Cell::new(0),
-            chosen_node: Cell::new(0),
-            asked_node: Cell::new(0),
-            route: Cell::new(0),
-            confinement: Cell::new(0),
-        }
-    }
-}
-
 impl Thread {
-    #[cfg(not(all(numapool_preload, target_arch = "x86_64")))]
-    pub(super) const fn new() -> Self {
-        Self {
-            default_cache: Cell::new(&NO_CACHE),
-            slots: [const { Cell::new(&NO_CACHE) }; SLOTS],
-            first_cache: Cell::new(None),
-            spill: Spill::new(),
-            charging: Charging::new(),
-            random: Cell::new(0),
-            stack: OwnStack::new(),
-            turns: Turns::new(),
-            scratch: Scratch::new(),
-            is_sponsor: Cell::new(false),
-            steering: Steering::new(),
-            cpu_mark: Cell::new(0),
-            home: Cell::new(0),
-            is_in_callback: Cell::new(false),
-            call_outs: [const { Cell::new(0) }; TRACKED_CALL_OUTS],
-            call_out_depth: Cell::new(0),
-            uncached_calls: Cell::new(0),
-            small_steps: Cell::new(0),
-            life: Cell::new(Life::Unseen),
-        }
-    }
-
     #[inline(always)]
     pub(crate) fn current() -> &'static Self {
         thread_slot::current()
@@ -306,7 +270,7 @@ impl Thread {
     /// The node whose memory is nearest to this thread now. Cheap unless it has changed CPU.
     #[inline]
     pub(crate) fn home(&self) -> NodeId {
-        let cpu_mark = os::thread::current_cpu() + 2;
+        let cpu_mark = home::current_cpu() + 2;
         if cpu_mark != self.cpu_mark.get() {
             self.relocate(cpu_mark);
         }
@@ -329,7 +293,7 @@ impl Thread {
     fn relocate(&self, cpu_mark: c_int) {
         let home = home::of_current_cpu();
         // A move between the two questions would pair one CPU with another's node.
-        let has_stayed = os::thread::current_cpu() + 2 == cpu_mark;
+        let has_stayed = home::current_cpu() + 2 == cpu_mark;
         self.cpu_mark.set(if has_stayed { cpu_mark } else { 0 });
         if self.home.replace(home.get()) == home.get() {
             return;
