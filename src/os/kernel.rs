@@ -5,6 +5,10 @@ use std::ffi::CStr;
 use super::{Errno, NodeMask};
 use crate::types::NodeId;
 
+/// Every kernel's base page divides this.
+pub(crate) const LARGEST_PAGE: usize =
+    if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+
 /// A range of addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {

@@ -38,7 +38,7 @@ pub(crate) mod thread;
 pub(crate) use cpu::prefetch;
 pub(crate) use descriptor::{Descriptor, post_in_maps, require_directory};
 pub(crate) use errors::{refusal_from, system_failure};
-pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel};
+pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel, LARGEST_PAGE};
 #[cfg(feature = "pprof")]
 pub(crate) use linux::page_nodes_of;
 pub(crate) use linux::{Linux, page_nodes};

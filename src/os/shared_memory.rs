@@ -8,7 +8,7 @@
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 
-use super::{Descriptor, Errno, Extent, sys};
+use super::{Descriptor, Errno, Extent, Kernel, Linux, sys};
 
 /// A segment has a key only until it is attached. A process that is killed in that moment leaves it
 /// behind, and the next to want the key removes it, so leftovers cannot pile up.
@@ -34,7 +34,7 @@ fn marked_size(bytes: usize) -> usize {
 fn map_segment(bytes: usize) -> Result<Extent, Errno> {
     // Other programs need segments too: leave them half of the ids and nearly all of the pages.
     let (most_segments, most_pages) = sys::segment_limits()?;
-    let our_share = (most_segments / 2).min(most_pages / 16 / bytes.div_ceil(4096));
+    let our_share = (most_segments / 2).min(most_pages / 16 / bytes.div_ceil(Linux.page_size()));
     for key in KEYS {
         let flags = libc::IPC_CREAT | libc::IPC_EXCL | 0o600;
         let id = match sys::get_segment(key, marked_size(bytes), flags) {

@@ -4,7 +4,7 @@ use std::ptr;
 
 use super::size_class::{CLASSES, Class, most_cached};
 use super::thread_stats::Charge;
-use crate::os::{Kernel, Linux, discard_in_place, prefetch};
+use crate::os::{LARGEST_PAGE, discard_in_place, prefetch};
 
 /// A pop prefetches the block this many places further down. Nothing else reads a free block, so
 /// without that a caller's first writes wait for memory one after another.
@@ -36,7 +36,8 @@ const FULL_SLOTS_AT: [u32; CLASSES + 1] = {
 };
 
 /// Whole pages, so that all can be given back.
-pub(super) const SLOTS: usize = (FULL_SLOTS_AT[CLASSES] as usize).next_multiple_of(512);
+pub(super) const SLOTS: usize =
+    (FULL_SLOTS_AT[CLASSES] as usize).next_multiple_of(LARGEST_PAGE / size_of::<usize>());
 
 /// For each class, `floor <= top <= ceiling`, all within or at the end of either its first or its full
 /// set of slots, of which `LOOKAHEAD` lie below `floor`; or all null. An array for each field lets the
@@ -104,8 +105,7 @@ impl Bins {
     pub(super) fn release_slots(&mut self) {
         assert!(self.tops == self.floors && !self.slots.is_null());
         self.start_afresh();
-        let page = Linux.page_size();
-        let bytes = size_of::<[usize; SLOTS]>() / page * page;
+        let bytes = size_of::<[usize; SLOTS]>();
         // SAFETY: the slots are ours, and zeros are valid.
         discard_in_place(unsafe { std::slice::from_raw_parts_mut(self.slots.cast(), bytes) });
     }

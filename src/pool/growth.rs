@@ -124,7 +124,7 @@ impl Pool {
             return Appetite { step, most };
         }
         // Room to register is scarce, so a region is whole buffers and no more than are expected.
-        let each = self.span_bytes_for(request);
+        let each = self.span_bytes_for(request).next_multiple_of(request.align);
         let expected = match request.expected as usize {
             0 => usize::MAX,
             count => count.saturating_mul(request.size.next_multiple_of(request.align)),

@@ -1,10 +1,11 @@
 //! Gives free memory and address space back to the kernel.
 
 use super::page_heap::{PageHeap, Withdrawals};
+use super::pagemap::Tag;
 use super::size_class::PAGE;
 use super::span::{Edges, Span, State};
 use super::{Pool, Thread, now_millis, pagemap};
-use crate::os::Extent;
+use crate::os::{Extent, Kernel, Linux};
 use crate::sub_allocator::{ALWAYS_MAPPED, HUGE_PAGE};
 use crate::types::{KIB, MIB};
 
@@ -13,8 +14,6 @@ const LEAST_DECAYED: usize = 128 * KIB;
 
 /// On small pages, the kernel takes about half a millisecond to free this much.
 const MOST_DECAYED: usize = 4 * MIB;
-/// A page of the pagemap's tags, its smallest entries, covers this much.
-const TAGS_SPAN: usize = 8 * MIB;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Purge {
@@ -109,12 +108,14 @@ fn inside(span: &Span) -> Extent {
 /// Discards the pages of the pagemap that `piece` shared with the neighbours that it has joined in
 /// `retained`. The heap must be locked, so that none of it is claimed meanwhile.
 fn forget_seams(piece: &Span, retained: &Span) {
+    // What a page of the pagemap's tags, its smallest entries, covers.
+    let tags_span = Linux.page_size() / size_of::<Tag>() * PAGE;
     let inside = inside(retained);
     for seam in
         [piece.start, piece.end()].into_iter().filter(|&it| inside.start < it && it < inside.end())
     {
-        let start = (seam - PAGE) / TAGS_SPAN * TAGS_SPAN;
-        let end = (seam + PAGE).next_multiple_of(TAGS_SPAN);
+        let start = (seam - PAGE) / tags_span * tags_span;
+        let end = (seam + PAGE).next_multiple_of(tags_span);
         pagemap::forget(Extent::between(start.max(inside.start), end.min(inside.end())));
     }
 }
