@@ -92,10 +92,11 @@ pub fn cargo_build(arguments: &[&str], file_name: &str) -> Result<PathBuf, Strin
 }
 
 /// Compiles a C program, whose path is given from the checkout's root, into `directory`.
+/// `CC` names a cross-compiler.
 pub fn c_program(source: &str, directory: &str) -> Result<PathBuf, String> {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
     let product = PathBuf::from(directory).join(source.replace(['/', '.'], "-"));
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(env::var_os("CC").unwrap_or("cc".into()));
     cc.current_dir(root).args([
         "-O1",
         "-fno-builtin",

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The guests' shapes, as QEMU arguments. numa-tests/src/machine.rs has the same names.
+# The guests' shapes, as QEMU arguments. numa-tests/src/machine.rs has the same names, but for
+# roomy-nodes, on which Arm runs the tests that are written for a host.
 #
 # Linux numbers the nodes that have CPUs first, so those come first here and the ids agree.
 
@@ -32,6 +33,10 @@ describe_machine() {
         add_node 2 1536
         add_node 2 256
         add_disk zeros pcie.0
+        ;;
+    roomy-nodes)
+        add_node 1 4096
+        add_node 1 4096
         ;;
     odd-nodes)
         add_node 1 1024

@@ -42,6 +42,11 @@ impl FakeKernel {
         Box::leak(Box::new(Self { page_size, state: Mutex::default() }))
     }
 
+    /// For a test that makes pools. Its pages are real ones, and so no smaller than this host's.
+    pub(crate) fn with_memory(page_size: usize) -> &'static Self {
+        Self::new(page_size.max(Linux.page_size()))
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }

@@ -15,7 +15,7 @@ const NODES: [(u32, &str, usize); 4] =
     [(1, "0-1", GIB), (4, "2", 0), (5, "3", 2 * GIB), (900, "", 4 * GIB)];
 
 fn machine(config: PoolConfig) -> ProcessState {
-    let kernel = FakeKernel::new(4096);
+    let kernel = FakeKernel::with_memory(4096);
     kernel.set_nodes(&NODES);
     ProcessState::with_kernel(kernel, config).unwrap()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use numapool::{Amount, Buffer, BufferPool, Cause, ErrorKind, Policy, ProcessState};
 
-use crate::support::{Block, KIB, MIB, PATIENT, assert_error, open, steady};
+use crate::support::{Block, KIB, MIB, PATIENT, assert_error, least_limit, open, steady};
 
 const LARGEST: usize = isize::MAX as usize;
 const POLICIES: [Policy; 4] = [Policy::Strict, Policy::Preferred, Policy::Bind, Policy::FirstTouch];
@@ -97,7 +97,7 @@ fn senseless_settings_are_refused() {
 
 #[test]
 fn a_tiny_limit_serves_every_size_up_to_itself() {
-    for limit in [8 * KIB, 32 * KIB, 64 * KIB, 128 * KIB] {
+    for limit in [8, 32, 64, 128].map(|kib| least_limit().max(kib * KIB)) {
         let (_state, pool) = open(steady().limit(limit));
         for size in (1..limit).step_by(251).chain([limit]) {
             let mut block = Block::new(pool, size).unwrap();

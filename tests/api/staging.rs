@@ -13,7 +13,9 @@ use numapool::{
     Cause, ErrorKind, NodePool, Policy, PoolConfig, PressureLevel, ProcessState, Region,
 };
 
-use crate::support::{Block, HANG, KIB, MIB, PATIENT, assert_error, steady, wait_until};
+use crate::support::{
+    Block, HANG, KIB, MIB, PATIENT, assert_error, least_limit, page_size, steady, wait_until,
+};
 
 #[cfg(feature = "bytes")]
 mod as_bytes;
@@ -151,7 +153,9 @@ fn a_reservation_serves_any_thread_without_growth() {
         let ((state, host), device) = (open(steady()), Device::new());
         let pool = beside(&state, host).build(Arc::clone(&device)).unwrap();
         pool.reserve(count, len).unwrap();
-        assert!((count * len..count * len * 5 / 4).contains(&device.bytes()), "{count} x {len}");
+        // Each buffer starts on a page.
+        let least = count * len.next_multiple_of(page_size());
+        assert!((least..least * 5 / 4).contains(&device.bytes()), "{count} x {len}");
         assert_eq!(host.stats().peak_bytes(), 0);
         let issued = device.issued();
         thread::scope(|scope| _ = scope.spawn(|| take(&pool, count, len)).join().unwrap());

@@ -18,6 +18,15 @@ pub const MIB: usize = 1 << 20;
 pub const HANG: Duration = Duration::from_secs(60);
 pub const PATIENT: WhenFull = WhenFull::Wait(HANG);
 
+pub fn page_size() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap() as usize
+}
+
+/// A page of the pool's or of the kernel's, whichever is larger.
+pub fn least_limit() -> usize {
+    page_size().max(8 * KIB)
+}
+
 /// Never waits, and never gives memory back unasked, so held bytes are repeatable.
 pub fn steady() -> PoolConfig {
     PoolConfig::new().when_full(WhenFull::Fail).release_idle_after(Duration::MAX)

@@ -12,6 +12,10 @@ use crate::support::{NUMAPOOL, ROOT, Scratch, bounded, installed, succeed, usabl
 
 /// The space is part of the test.
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+    // For a guest, which has no cargo.
+    if let Some(installed) = std::env::var_os("NUMA_TESTS_FILE_PREFIX") {
+        return installed.into();
+    }
     let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("c prefix");
     succeed(Command::new(format!("{ROOT}/scripts/install-c")).arg(&prefix));
     prefix

@@ -18,8 +18,14 @@ fn figures(case: &str) -> [usize; 2] {
     figures
 }
 
+/// The MiB that so many of the kernel's pages take beyond what they would at 4 KiB.
+fn for_larger_pages(pages: usize) -> usize {
+    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap();
+    (pages * (page_size as usize - 4096)) >> 20
+}
+
 macro_rules! under {
-    ($($case:ident: $bound:literal,)*) => {$(
+    ($($case:ident: $bound:expr,)*) => {$(
         #[test]
         fn $case() {
             let [glibc, ours] = figures(stringify!($case));
@@ -35,7 +41,7 @@ under! {
     scratch_buffers_keep_growing: 180,
     realloc_doubles_between_other_blocks: 640,
     realloc_moves_what_is_barely_written: 32,
-    one_page_of_each_block_is_written: 48,
+    one_page_of_each_block_is_written: 48 + for_larger_pages(2000),
     a_sparse_table_follows_dense_blocks: 48,
     a_zeroed_table_follows_a_dense_block: 160,
     a_vast_block_makes_way_for_a_mapping: 230,
@@ -44,7 +50,8 @@ under! {
     address_space_is_limited_later: 64,
     address_space_is_limited: 154,
     the_limit_on_address_space_is_vast: 16,
-    thousands_of_threads_allocate_a_little: 140,
+    // Each has a page of stack, and one for its cache.
+    thousands_of_threads_allocate_a_little: 140 + for_larger_pages(2 * 5000),
     thousands_of_threads_end: 48,
     threads_free_in_their_last_destructor_round: 16,
     a_trim_leaves_holes: 8,

@@ -13,6 +13,10 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const NUMAPOOL: &str = env!("CARGO_BIN_EXE_numapool");
 
 pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    // As in numa-tests, for a guest, which has no cargo.
+    if let Some(built) = env::var_os("NUMA_TESTS_FILE_LIBNUMAPOOL_SO") {
+        return built.into();
+    }
     let mut build = Command::new(format!("{ROOT}/scripts/build-preload"));
     // Build scripts watch some of the variables that cargo gives a test, and would run again.
     for (name, _) in

@@ -151,7 +151,7 @@ fn the_memlock_limit_is_nearly_filled_and_then_named() {
             assert!(words.iter().all(|word| text.matches(word).count() == 1), "{text}");
         };
         assert_named(pool.acquire(9 * MIB, Duration::MAX).unwrap_err(), Cause::TooLarge);
-        for len in [4 * KIB, 64 * KIB, MIB] {
+        for len in [sys::page_size(), 64 * KIB, MIB] {
             let (mut buffers, error) = until_refused(&pool, len);
             assert!(buffers.len() * len >= 7 * MIB, "only {} of {len}", buffers.len());
             assert_named(error, Cause::MemoryLock);

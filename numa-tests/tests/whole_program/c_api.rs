@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use numa_tests::Machine::TwoNodes;
-use numa_tests::{HostFile, LIBRARY, Test};
+use numa_tests::{HostFile, LIBRARY, MIB, Test, sys};
 
 const EXAMPLE: HostFile = HostFile::new("node_vector", || Ok(BUILT.clone()?.join("node_vector")));
 const CASES: HostFile = HostFile::new("two_nodes", || Ok(BUILT.clone()?.join("two_nodes")));
@@ -65,7 +65,8 @@ fn the_example_meets_its_limit_on_node_1() {
     print!("{report}");
     assert!(output.status.success(), "{output:?}");
     assert!(report.contains("on node 1: the pool's limit is reached"));
-    assert!(report.contains("vector: 32 MiB, 8192 of 8192 pages on node 1"));
+    let pages = 32 * MIB / sys::page_size();
+    assert!(report.contains(&format!("vector: 32 MiB, {pages} of {pages} pages on node 1")));
 }
 
 fn run_cases(cases: &str, variables: &[(&str, &str)]) {

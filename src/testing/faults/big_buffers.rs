@@ -54,11 +54,12 @@ fn whichever_call_fails_nothing_is_left_behind() {
 #[test]
 fn sparse_nodes_each_get_their_part() {
     let rig = rig(4 * KIB);
-    let buffer = BigBufferBuilder::new(&rig.state).partitioned::<[u8; 3]>(300 * 4096).unwrap();
+    let page = crate::os::Kernel::page_size(rig.kernel);
+    let buffer = BigBufferBuilder::new(&rig.state).partitioned::<[u8; 3]>(300 * page).unwrap();
     for ((node, range), expected) in buffer.parts().zip(NODES) {
-        assert_eq!((node.get(), range.len()), (expected, 100 * 4096));
+        assert_eq!((node.get(), range.len()), (expected, 100 * page));
         assert_eq!(rig.kernel.bound_node(buffer[range].as_ptr().addr()), Some(node));
-        assert_eq!(rig.pool(expected).stats().held_bytes(), 300 * 4096);
+        assert_eq!(rig.pool(expected).stats().held_bytes(), 300 * page);
     }
 }
 

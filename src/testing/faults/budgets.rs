@@ -113,15 +113,16 @@ fn memory_to_keep_free_is_left_on_the_node() {
 
 #[test]
 fn the_kernels_own_reserve_is_not_room() {
+    let rig = one_node(config());
+    let pages_per_mib = MIB / crate::os::Kernel::page_size(rig.kernel);
     let zone = |node: u32, low: usize, managed: usize, protection: usize| {
-        let [low, managed, protection] = [low, managed, protection].map(|mib| mib * 256);
+        let [low, managed, protection] = [low, managed, protection].map(|mib| mib * pages_per_mib);
         format!(
             "Node {node}, zone   Normal\n  pages free     9\n        min      1\n        \
              low      {low}\n        high     99999\n        managed  {managed}\n        \
              protection: (0, 5, {protection})\n"
         )
     };
-    let rig = one_node(config());
     // The first zone can keep back no more than it has, and the last is another node's.
     let zones = [zone(0, 1, 15, 900), zone(0, 20, 1000, 5), zone(1, 500, 1000, 0)];
     rig.kernel.set_file("/proc/zoneinfo", zones.concat());

@@ -35,7 +35,7 @@ fn sparse_ids_above_63_need_no_node_0() {
 
 #[test]
 fn missing_memoryless_and_forbidden_nodes_give_three_errors() {
-    let kernel = FakeKernel::new(4 * KIB);
+    let kernel = FakeKernel::with_memory(4 * KIB);
     kernel.set_nodes(&[(0, "0", GIB), (1, "1", 0), (2, "2", GIB)]);
     kernel.set_file("/proc/self/status", "Mems_allowed_list:\t0\n");
     let rig = Rig::new(kernel, config());
@@ -46,7 +46,7 @@ fn missing_memoryless_and_forbidden_nodes_give_three_errors() {
 
 #[test]
 fn a_kernel_without_numa_is_one_node_with_the_machines_headroom() {
-    let kernel = FakeKernel::new(4 * KIB);
+    let kernel = FakeKernel::with_memory(4 * KIB);
     kernel.set_file("/proc/meminfo", "MemTotal: 1048576 kB\nMemFree: 65536 kB\n");
     kernel.refuse(Errno::ENOSYS, |call| matches!(call, Call::Bind(_)));
     let rig = Rig::new(kernel, config());

@@ -89,7 +89,8 @@ fn survive(policy: Policy, visited: bool, nth: usize, failure: Failure) -> Optio
     assert_eq!((pool.stats().failures(), pool.policy()), (refusals, policy));
     drop([take(pool, 64), take(pool, 100 * KIB)]);
     // The page that probes `mbind` is the one thing not tracked for a second `munmap`.
-    assert_eq!(rig.leftover_address_space(), usize::from(lost_probe) * 4 * KIB);
+    let page_size = crate::os::Kernel::page_size(rig.kernel);
+    assert_eq!(rig.leftover_address_space(), usize::from(lost_probe) * page_size);
     failed
 }
 

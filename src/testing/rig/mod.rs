@@ -22,7 +22,7 @@ use crate::types::{CpuSet, GIB, NodeId, Region};
 /// Nodes of 1 GiB. Each has all of this thread's CPUs, so that first touch works on any host.
 pub(crate) fn machine(page_size: usize, nodes: &[u32]) -> &'static FakeKernel {
     let cpus = CpuSet::from(&thread::affinity().unwrap()).to_string();
-    let kernel = FakeKernel::new(page_size);
+    let kernel = FakeKernel::with_memory(page_size);
     kernel.set_nodes(&nodes.iter().map(|&id| (id, cpus.as_str(), GIB)).collect::<Vec<_>>());
     kernel
 }

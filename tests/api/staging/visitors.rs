@@ -78,9 +78,9 @@ fn another_pools_idle_regions_make_way_on_a_shared_device() {
 fn a_pool_with_a_limit_of_less_than_a_slab_gets_the_room_of_another() {
     let ((state, host), device) = (open(steady()), Device::with_room(MIB));
     let idle = beside(&state, host).build(Arc::clone(&device)).unwrap();
-    let tiny = beside(&state, host).limit(8 * KIB).build(device).unwrap();
+    let tiny = beside(&state, host).limit(least_limit()).build(device).unwrap();
     idle.reserve(1, MIB).unwrap();
-    assert_eq!(tiny.try_acquire(4 * KIB).unwrap().region().bytes(), 8 * KIB);
+    assert_eq!(tiny.try_acquire(4 * KIB).unwrap().region().bytes(), least_limit());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use nix::sys::mman::{MlockAllFlags, mlockall, munlockall};
 use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::{self, Cgroup};
 use numa_tests::pages::assert_on;
-use numa_tests::{Child, Exit, MIB, Test};
+use numa_tests::{Child, Exit, MIB, Test, sys};
 use numapool::{BigBufferBuilder, Pages, ProcessState};
 
 use super::{KINDS, assert_nothing_is_charged, on_the_last_node};
@@ -30,16 +30,28 @@ fn hugetlb_bytes() -> usize {
     own("Private_Hugetlb") + own("Shared_Hugetlb")
 }
 
+/// What one page of page table covers: 2, 32 or 512 MiB.
+fn transparent_size() -> usize {
+    sys::page_size() / 8 * sys::page_size()
+}
+
 fn transparent_pages_are_used_only_when_asked_for() {
     let state = ProcessState::new().unwrap();
-    let make = |pages| on_the_last_node(BigBufferBuilder::new(&state).pages(pages), &[0], 8 * MIB);
+    let bytes = transparent_size().clamp(8 * MIB, 32 * MIB);
+    let make = |pages| on_the_last_node(BigBufferBuilder::new(&state).pages(pages), &[0], bytes);
     guest::set_huge_pages(true);
+    if transparent_size() > bytes {
+        // The guest cannot be relied on to have a free one.
+        let backing = make(Pages::Transparent).unwrap().backing;
+        assert_eq!(backing.pages(), Pages::Base);
+        return assert!(backing.fallback().unwrap().contains("too small"), "{backing}");
+    }
     drop(make(Pages::Base));
     let before = own("AnonHugePages");
     let _base = make(Pages::Base).unwrap();
-    assert!(own("AnonHugePages") < before + 8 * MIB);
+    assert!(own("AnonHugePages") < before + bytes);
     let huge = make(Pages::Transparent).unwrap();
-    assert!(own("AnonHugePages") >= before + 8 * MIB);
+    assert!(own("AnonHugePages") >= before + bytes);
     assert_eq!((huge.backing.pages(), huge.backing.fallback()), (Pages::Transparent, None));
 
     for (machine_wants, process_wants) in [(true, false), (false, true)] {
@@ -79,9 +91,10 @@ fn explicit_pages_come_from_each_node() {
 fn assert_every_kind_falls_back(words: &str) {
     guest::set_huge_pages(true);
     let state = ProcessState::new().unwrap();
+    let next_best = if transparent_size() == 2 * MIB { Pages::Transparent } else { Pages::Base };
     for make in KINDS {
         let made = make(explicit(&state), &[0, 1], 4 * MIB).unwrap();
-        assert_eq!((made.backing.pages(), hugetlb_bytes()), (Pages::Transparent, 0));
+        assert_eq!((made.backing.pages(), hugetlb_bytes()), (next_best, 0));
         assert!(made.backing.fallback().unwrap().contains(words), "{}", made.backing);
         made.assert_placed();
     }

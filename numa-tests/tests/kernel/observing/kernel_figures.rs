@@ -7,7 +7,7 @@ use std::process::Command;
 
 use numa_tests::Machine::TwoNodes;
 use numa_tests::guest::Cgroup;
-use numa_tests::{HostFile, LIBRARY, MIB, Test, c_program};
+use numa_tests::{HostFile, LIBRARY, MIB, Test, c_program, sys};
 use serde_json::Value;
 
 use super::{document, figure, numapool};
@@ -51,7 +51,11 @@ fn a_nearly_full_cgroup_fills_the_bar() {
     };
     let full = start_in(&inner, "pin 0,malloc 114,fill 1");
     let stat = document(&format!("stat {}", full.pid()));
-    assert!(matches!(room(&stat), ("cgroup", 128, 9..=14)), "{stat}");
+    // The kernel charges a cgroup 64 pages at a time for each CPU, which shows if they are large.
+    let batches = (2 * 64 * sys::page_size() / MIB) as u64;
+    let is_near =
+        |left: u64, least: u64, most| (least.saturating_sub(batches)..=most).contains(&left);
+    assert!(matches!(room(&stat), ("cgroup", 128, left) if is_near(left, 9, 14)), "{stat}");
     let frame = numapool(&format!("top {} --interval 0.1", full.pid())).stdout;
     let frame = String::from_utf8(frame).unwrap();
     let bar = frame.lines().find(|line| line.starts_with("   0 █")).expect(&frame);
@@ -60,7 +64,7 @@ fn a_nearly_full_cgroup_fills_the_bar() {
     let _neighbour = start_in(&sibling, "mmap 40,fill 1");
     outer.set("memory.max", "162M");
     let stat = document(&format!("stat {}", full.pid()));
-    assert!(matches!(room(&stat), ("cgroup", 162, 2..=8)), "{stat}");
+    assert!(matches!(room(&stat), ("cgroup", 162, left) if is_near(left, 2, 8)), "{stat}");
 }
 
 fn a_first_touch_array_shows_on_its_node_and_as_remote() {
