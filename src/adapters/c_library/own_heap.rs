@@ -6,39 +6,54 @@ use std::alloc::System as Usual;
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::UnsafeCell;
 use std::ptr;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::os::LeafLock;
 use crate::types::KIB;
 
 const RESERVE_BYTES: usize = 512 * KIB;
-const ONE_BLOCK: u64 = 1 << 32;
+const CHUNK: usize = 64;
+const CHUNKS: usize = RESERVE_BYTES / CHUNK;
 
-/// The reserve is handed out from its start, and reused only once all of it has come back.
 struct OwnHeap {
     reserve: UnsafeCell<[u8; RESERVE_BYTES]>,
-    /// The reserve's live blocks, above the bytes used. Release on a free pairs with Acquire on a reuse.
-    taken: AtomicU64,
+    /// One flag for each chunk of the reserve.
+    is_taken: LeafLock<[bool; CHUNKS]>,
+    /// Relaxed: it only saves `has_room` a probe.
+    taken_bytes: AtomicUsize,
 }
 
-// SAFETY: `taken` gives each part of the reserve to one caller at a time.
+// SAFETY: `is_taken` gives each chunk to one caller at a time.
 unsafe impl Sync for OwnHeap {}
 
 #[global_allocator]
-static HEAP: OwnHeap = OwnHeap { reserve: UnsafeCell::new([0; _]), taken: AtomicU64::new(0) };
+static HEAP: OwnHeap = OwnHeap {
+    reserve: UnsafeCell::new([0; _]),
+    is_taken: LeafLock::new([false; _]),
+    taken_bytes: AtomicUsize::new(0),
+};
 
 impl OwnHeap {
+    /// First fit. The chunks have the alignment of the reserve's start, so a block may begin inside one.
+    #[cold]
     fn take_from_reserve(&self, layout: Layout) -> Option<*mut u8> {
-        let (start, mut offset) = (self.reserve.get().cast::<u8>(), 0);
-        let take = |taken: u64| {
-            let used = taken % ONE_BLOCK;
-            offset = (start.addr() + used as usize).checked_next_multiple_of(layout.align())?;
-            offset -= start.addr();
-            let end = offset.checked_add(layout.size()).filter(|&end| end <= RESERVE_BYTES)?;
-            Some(taken - used + ONE_BLOCK + end as u64)
-        };
-        self.taken.try_update(Acquire, Relaxed, take).ok().map(|_| start.wrapping_add(offset))
+        let (start, mut is_taken) = (self.reserve.get().cast::<u8>(), self.is_taken.lock());
+        let offset = (0..CHUNKS).find_map(|first| {
+            let address =
+                (start.addr() + first * CHUNK).checked_next_multiple_of(layout.align())?;
+            let offset = address - start.addr();
+            (!is_taken.get(chunks(offset, layout)?)?.contains(&true)).then_some(offset)
+        })?;
+        is_taken.get_mut(chunks(offset, layout)?)?.fill(true);
+        self.taken_bytes.fetch_add(layout.size() + CHUNK, Relaxed);
+        Some(start.wrapping_add(offset))
     }
+}
+
+/// Those that a block at `offset` touches.
+fn chunks(offset: usize, layout: Layout) -> Option<std::ops::Range<usize>> {
+    Some(offset / CHUNK..offset.checked_add(layout.size())?.div_ceil(CHUNK))
 }
 
 // SAFETY: each block is the usual source's or a part of the reserve, and its address tells which.
@@ -50,12 +65,13 @@ unsafe impl GlobalAlloc for OwnHeap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if block.addr().wrapping_sub(self.reserve.get().addr()) < RESERVE_BYTES {
-            let give = |taken| Some(if taken < 2 * ONE_BLOCK { 0 } else { taken - ONE_BLOCK });
-            let _ = self.taken.try_update(Release, Relaxed, give);
-        } else {
+        let offset = block.addr().wrapping_sub(self.reserve.get().addr());
+        if offset >= RESERVE_BYTES {
             // SAFETY: the block came from there, with this layout.
             unsafe { Usual.dealloc(block, layout) }
+        } else if let Some(chunks) = chunks(offset, layout) {
+            self.is_taken.lock()[chunks].fill(false);
+            self.taken_bytes.fetch_sub(layout.size() + CHUNK, Relaxed);
         }
     }
 }
@@ -65,7 +81,7 @@ pub(super) fn has_room() -> bool {
     let half = RESERVE_BYTES / 2;
     // The compiler may assume that an unused allocation succeeds.
     let probe = || std::hint::black_box(&mut Vec::<u8>::new()).try_reserve_exact(half).is_ok();
-    HEAP.taken.load(Relaxed) % ONE_BLOCK <= half as u64 || probe()
+    HEAP.taken_bytes.load(Relaxed) <= half || probe()
 }
 
 /// The program's heap while it has room, and then mappings. Not `malloc`, which is not ours after a

@@ -27,7 +27,13 @@ pub(super) fn is_plain(path: &Path) -> bool {
 /// Better than the temporary directory, which may be swept while a server runs. Root's is outside
 /// its home, which the users that a server changes to cannot read.
 pub(super) fn cache_directory() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    // Under `sudo -E` it is another user's, who could then choose the code that root runs.
+    let is_own = |path: &Path| {
+        let owner = path.ancestors().find_map(|it| fs::metadata(it).ok()).map(|it| it.uid());
+        owner.is_some_and(|owner| owner == 0 || owner == geteuid().as_raw())
+    };
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let chosen = chosen.filter(|it| it.is_absolute() && is_own(it));
     let usual = || match geteuid().is_root() {
         true => Some("/var/cache".into()),
         false => env::home_dir().filter(|it| it.is_absolute()).map(|home| home.join(".cache")),

@@ -267,6 +267,10 @@ static void no_call_aborts_with_no_memory_left(void) {
     FAILS_WITH(ENOMEM, numapool_pool_alloc(pool, 40 * MIB));
     SAYS("ulimit -v");
     CHECK(last_cause_is("address_space"));
+    /* It keeps a little of the library's reserve, of which the rest must go on being reused. */
+    numapool_pin_guard *guard = numapool_pin_enter(node);
+    for (int round = 0; round < 10000; round++) REFUSES(EINVAL, numapool_pool_set_limit(pool, node, 1));
+    numapool_pin_leave(guard);
     for (int round = 0; round < 3000; round++) {
         CHECK(!numapool_pool_new(node, NULL, 0) && !numapool_alloc_interleaved(MIB, NULL, 0));
         CHECK(!numapool_alloc_on_node(1, 999) && numapool_node_of_device("nothing") == -1);
