@@ -18,12 +18,6 @@ pub const NUMAPOOL: HostFile = HostFile::new("numapool", || {
 /// The `malloc` replacement, built on demand.
 pub const LIBRARY: HostFile = HostFile::new("libnumapool.so", || {
     let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/build-preload"));
-    // Build scripts watch some of the variables that cargo gives a test, and would run again.
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"CARGO_PKG_") {
-            build.env_remove(name);
-        }
-    }
     let output = build.stderr(Stdio::inherit()).output().map_err(|error| error.to_string())?;
     let path = String::from_utf8_lossy(&output.stdout).lines().last().map(PathBuf::from);
     path.filter(|_| output.status.success()).ok_or("scripts/build-preload failed".into())

@@ -158,7 +158,7 @@ impl WaitQueue {
 
     /// For a caller that has returned memory by an atomic update, or under a lock.
     #[inline]
-    pub(super) fn wake_after_free(&self) {
+    pub(crate) fn wake_after_free(&self) {
         // Pairs with the fence in `check_in`.
         fence_after_update(SeqCst);
         self.wake_first();

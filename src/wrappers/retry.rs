@@ -70,8 +70,8 @@ impl<A: Allocator> Retry<A> {
     }
 
     fn wake_first(&self) {
-        // Over an allocator without a lock a wake-up can be lost, which costs one poll period.
-        self.0.queue.wake_first();
+        // An allocator that frees by a plain store can lose a wake-up, which costs one poll period.
+        self.0.queue.wake_after_free();
     }
 }
 

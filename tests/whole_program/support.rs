@@ -18,12 +18,6 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
         return built.into();
     }
     let mut build = Command::new(format!("{ROOT}/scripts/build-preload"));
-    // Build scripts watch some of the variables that cargo gives a test, and would run again.
-    for (name, _) in
-        env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"CARGO_PKG_"))
-    {
-        build.env_remove(name);
-    }
     succeed(&mut build).lines().last().unwrap().into()
 });
 
