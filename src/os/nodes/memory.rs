@@ -93,14 +93,24 @@ fn for_each_zone_line(
 }
 
 /// The part of a node's free memory that the kernel keeps from programs: each zone's low
-/// watermark, and what it sets aside for requests that can use no other zone.
+/// watermark, what it sets aside for requests that can use no other zone, and its contiguous
+/// memory area (CMA), which counts as free but can hold neither page tables nor pinned pages.
 pub(crate) fn kernel_reserve(kernel: &dyn Kernel, node: NodeId) -> Result<usize, Errno> {
-    let (mut low, mut managed, mut pages) = (0usize, 0, 0usize);
+    // At any moment the kernel may raise a zone's watermarks by a huge page, if the zone has four.
+    // The callers' margins cover one of 2 MiB, but not those of larger base pages.
+    let huge_page = if kernel.page_size() > 4 * KIB { kernel.page_size() / 8 } else { 0 };
+    let (mut low, mut managed, mut cma, mut boosted, mut pages) = (0usize, 0, 0, 0, 0usize);
     for_each_zone_line(kernel, node, &mut |line| match text::words(line).next() {
         Some(b"low") => low = numbers(line).next().unwrap_or(0),
         Some(b"managed") => managed = numbers(line).next().unwrap_or(0),
+        Some(b"boost") => boosted = numbers(line).next().unwrap_or(0),
+        Some(b"cma") => cma = numbers(line).next().unwrap_or(0),
         Some(b"protection:") => {
-            let kept = low.saturating_add(numbers(line).max().unwrap_or(0));
+            // `low` includes the boost that is in force.
+            let boost =
+                if managed >= 4 * huge_page { huge_page.saturating_sub(boosted) } else { 0 };
+            let protection = numbers(line).max().unwrap_or(0);
+            let kept = [boost, cma, protection].into_iter().fold(low, usize::saturating_add);
             pages = pages.saturating_add(kept.min(managed));
         }
         _ => {}

@@ -126,7 +126,8 @@ fn the_kernels_own_reserve_is_not_room() {
     // The first zone can keep back no more than it has, and the last is another node's.
     let zones = [zone(0, 1, 15, 900), zone(0, 20, 1000, 5), zone(1, 500, 1000, 0)];
     rig.kernel.set_file("/proc/zoneinfo", zones.concat());
-    let margin = 8 * MIB;
+    // With pages of 16 KiB, the second zone is large enough for a boost of its watermarks.
+    let margin = if pages_per_mib == 64 { 40 * MIB } else { 8 * MIB };
     rig.kernel.set_node_memory(0, GIB, (15 + 25) * MIB + margin + 8 * MIB, 0);
     assert_room(&rig, 8 * MIB, Cause::NodeFull);
 }
