@@ -7,6 +7,8 @@
 #include <iostream>
 #include <string>
 
+#include <unistd.h>
+
 constexpr std::size_t MiB = 1 << 20;
 constexpr std::size_t limit = 64 * MiB;
 
@@ -31,7 +33,7 @@ static bool fill(int node) {
     }
 
     std::size_t pages = 0, in_place = 0;
-    for (std::size_t at = 0; at < samples.size(); at += 4096 / sizeof(double), ++pages) {
+    for (std::size_t at = 0; at < samples.size(); at += sysconf(_SC_PAGESIZE) / sizeof(double), ++pages) {
         in_place += numapool_node_of(&samples[at]) == node;
     }
     const std::size_t held = pool.watermarks().held_bytes;

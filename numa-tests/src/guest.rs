@@ -98,7 +98,8 @@ impl PageCache {
         let total = nodes::meminfo(node, "MemTotal");
         let cache = Self::read_on(node, total);
         let (free, cached) = (nodes::meminfo(node, "MemFree"), nodes::meminfo(node, "FilePages"));
-        assert!(free < total / 5 && cached > total / 2, "{free} bytes free, {cached} cached");
+        let most_free = total / 5 + nodes::watermark_boost();
+        assert!(free < most_free && cached > total / 2, "{free} bytes free, {cached} cached");
         cache
     }
 }

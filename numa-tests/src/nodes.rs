@@ -94,6 +94,12 @@ pub fn on_per_cpu_lists(node: u32) -> usize {
     counts.map(|count| count.trim().parse::<usize>().unwrap()).sum::<usize>() * sys::page_size()
 }
 
+/// How far the kernel may raise a small node's watermarks, where that is more than 2 MiB. It does so
+/// by a huge page, and only if the node has four.
+pub fn watermark_boost() -> usize {
+    if sys::page_size() == 16 << 10 { 32 << 20 } else { 0 }
+}
+
 /// Every NVMe disk on a PCI bus.
 pub fn disks() -> Vec<Disk> {
     let disk_at = |block: &Path| {

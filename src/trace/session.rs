@@ -60,8 +60,8 @@ pub(super) struct Session {
     process: u32,
 }
 
-/// Relaxed for producers: only a hint to look at `LATEST`. The Release in `start` pairs with the
-/// Acquire in `finish`, which then sees all that `start` did.
+/// The Release in `start` pairs with the Acquire in `finish`, which then sees all that `start` did.
+/// Producers read it Relaxed, and get the same from the fence in `submit`.
 static IS_ON: AtomicBool = AtomicBool::new(false);
 /// Held from the start of a log to its end. Release and Acquire order one log before the next.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);

@@ -129,7 +129,8 @@ fn strict_refuses_very_large_blocks_too(heap: Heap) {
 /// The nodes have 1.5 GiB and 256 MiB.
 fn strict_spans_nodes_for_what_none_can_hold(heap: Heap) {
     let free = |node| numa_tests::nodes::meminfo(node, "MemFree");
-    let _most_of_node_0 = sys::run_on_node(0, || heap.block(free(0) - 200 * MIB));
+    let left = 200 * MIB + 2 * numa_tests::nodes::watermark_boost();
+    let _most_of_node_0 = sys::run_on_node(0, || heap.block(free(0) - left));
     let mut block = [heap.block(240 * MIB)];
     let census = written(&mut block);
     assert!(census.on(0) > 0 && census.on(1) > 0, "{census:?}");

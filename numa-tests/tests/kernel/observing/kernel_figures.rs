@@ -90,5 +90,6 @@ fn a_first_touch_array_shows_on_its_node_and_as_remote() {
     let room = &stat["nodes"].as_array().unwrap().last().unwrap()["room"];
     let free = numa_tests::nodes::meminfo(1, "MemFree") as u64;
     let left = room["left_bytes"].as_u64().unwrap();
-    assert!(room["limit"] == "node" && left.abs_diff(free) < 24 << 20, "{free} free: {stat}");
+    let reserve = (24 * MIB + numa_tests::nodes::watermark_boost()) as u64;
+    assert!(room["limit"] == "node" && left.abs_diff(free) < reserve, "{free} free: {stat}");
 }
