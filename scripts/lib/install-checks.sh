@@ -197,6 +197,8 @@ check_crate_archive() {
 check_git() {
     git clone --quiet -- "$root" repository
     build_quickly
+    # Cargo takes its git checkouts never to change, and would reuse another copy's build of this package.
+    cargo clean --quiet --package numapool --manifest-path "$root/Cargo.toml"
     install_with_cargo --debug --git "file://$PWD/repository"
 }
 
