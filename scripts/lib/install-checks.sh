@@ -235,7 +235,7 @@ RUST
 # A subshell, so that its directory and its trap end with it.
 check_installs() (
     unset NUMAPOOL_LIBRARY EMBED_LIBNUMAPOOL
-    need_packages bubblewrap cmake g++ git python3 strace
+    need_packages bubblewrap cmake g++ git make python3 strace
     need_sysroot
     need_old_hwloc
     need_conda "$old_programs" python=3.11 pip coreutils libstdcxx-ng
