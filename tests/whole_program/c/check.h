@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define KIB ((size_t)1 << 10)
@@ -48,6 +49,17 @@ static inline int is_exported(const char *symbol) {
 static inline int is_filled(const void *block, int byte, size_t size) {
     const unsigned char *bytes = (const unsigned char *)block;
     return size == 0 || (bytes[0] == byte && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+/* The node that the kernel has a written page on. It calls a page absent while compaction moves it, so
+ * that answer stands only once it has lasted five seconds. */
+static inline int node_of_page(const void *page) {
+    for (int tries = 0;; tries++) {
+        int node = -1;
+        CHECK(syscall(SYS_move_pages, 0, 1, &page, NULL, &node, 0) == 0);
+        if (node >= 0) return node;
+        CHECK(tries < 5000 && usleep(1000) == 0);
+    }
 }
 
 /* A figure of /proc/self/status, such as "VmRSS:", in bytes. */

@@ -5,7 +5,6 @@
 #include <malloc.h>
 #include <numapool.h>
 #include <pthread.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 static void **blocks;
@@ -46,8 +45,8 @@ static void null_comes_near_the_limit(void) {
 static void a_full_node_spills_to_the_other(void) {
     size_t given = fill(256 * KIB), on_node[2] = {0};
     for (void **block = blocks; block; block = *block) {
-        int node = -1;
-        CHECK(syscall(SYS_move_pages, 0, 1, &block, NULL, &node, 0) == 0 && node >= 0 && node < 2);
+        int node = node_of_page(block);
+        CHECK(node < 2);
         on_node[node] += 256 * KIB;
     }
     CHECK(given > 126 * MIB && on_node[0] <= 64 * MIB && on_node[1] <= 64 * MIB);

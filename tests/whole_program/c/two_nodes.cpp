@@ -3,17 +3,13 @@
 #include "check.h"
 #include <numapool.hpp>
 
-#include <sys/syscall.h>
 #include <thread>
 
 // The share of the pages that are on `node`, in percent.
 static size_t percent_on(int node, const void *start, size_t bytes) {
     size_t pages = 0, found = 0;
     for (size_t at = 0; at < bytes; at += getpagesize(), pages++) {
-        const void *page = static_cast<const char *>(start) + at;
-        int where = -1;
-        CHECK(syscall(SYS_move_pages, 0, 1, &page, nullptr, &where, 0) == 0);
-        found += where == node;
+        found += node_of_page(static_cast<const char *>(start) + at) == node;
     }
     return 100 * found / pages;
 }
