@@ -27,18 +27,21 @@ pub(super) fn is_plain(path: &Path) -> bool {
 /// Better than the temporary directory, which may be swept while a server runs. Root's is outside
 /// its home, which the users that a server changes to cannot read.
 pub(super) fn cache_directory() -> Option<PathBuf> {
-    // Under `sudo -E` it is another user's, who could then choose the code that root runs.
-    let is_own = |path: &Path| {
-        let owner = path.ancestors().find_map(|it| fs::metadata(it).ok()).map(|it| it.uid());
-        owner.is_some_and(|owner| owner == 0 || owner == geteuid().as_raw())
-    };
     let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let chosen = chosen.filter(|it| it.is_absolute() && is_own(it));
+    let chosen =
+        chosen.filter(|it| it.is_absolute() && is_owned_by_root_or(geteuid().as_raw(), it));
     let usual = || match geteuid().is_root() {
         true => Some("/var/cache".into()),
         false => env::home_dir().filter(|it| it.is_absolute()).map(|home| home.join(".cache")),
     };
     Some(chosen.or_else(usual)?.join("numapool"))
+}
+
+/// Under `sudo -E` the cache is another user's, who could then choose the code that root runs. A path
+/// that does not exist yet goes by its nearest ancestor.
+fn is_owned_by_root_or(user: u32, path: &Path) -> bool {
+    let owner = path.ancestors().find_map(|it| fs::metadata(it).ok()).map(|it| it.uid());
+    owner.is_some_and(|owner| owner == 0 || owner == user)
 }
 
 /// Its path is plain.
@@ -125,6 +128,20 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn a_cache_serves_its_owner_and_not_root() {
+        let home = scratch();
+        if geteuid().is_root() {
+            std::os::unix::fs::chown(&home, Some(65534), None).unwrap();
+        }
+        let owner = fs::metadata(&home).unwrap().uid();
+        for cache in [home.path(), &home.path().join("not yet/made")] {
+            assert!(is_owned_by_root_or(owner, cache));
+            assert!(!is_owned_by_root_or(0, cache) && !is_owned_by_root_or(owner + 1, cache));
+        }
+        assert!(is_owned_by_root_or(owner, Path::new("/proc/not made")));
     }
 
     #[test]
