@@ -3,7 +3,7 @@
 //! None is meant to stay among the program's descriptors: it is closed at once, or moves to a table
 //! of its own with the log's writer. It stays only where the kernel refuses that.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_int, c_uint};
 use std::mem::ManuallyDrop;
 use std::ptr::slice_from_raw_parts;
 use std::sync::atomic::AtomicU64;
@@ -28,6 +28,14 @@ fn close(number: c_int) {
 /// Fails unless `path` is a directory.
 pub(crate) fn require_directory(path: &CStr) -> Result<(), Errno> {
     sys::open(path, libc::O_PATH | libc::O_DIRECTORY | libc::O_CLOEXEC, 0).map(close)
+}
+
+/// Runs a `memfd_create` with the flag that keeps the file from being executed, and failing that without.
+/// Kernels before 6.3 do not know the flag, and later ones may insist on it.
+pub(crate) fn not_executable(
+    create: impl Fn(c_uint) -> Result<c_int, Errno>,
+) -> Result<c_int, Errno> {
+    create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0))
 }
 
 /// Puts `name` in `/proc/PID/maps` for good, on a page that holds nothing. A forked child has it too.
@@ -76,8 +84,7 @@ impl Descriptor {
             return Err(Errno::EFBIG);
         }
         let create = |flags| sys::memfd_create(name, libc::MFD_CLOEXEC | flags);
-        // Kernels before 6.3 do not know the flag, and later ones may insist on it.
-        let file = Self::adopt(create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0))?)?;
+        let file = Self::adopt(not_executable(create)?)?;
         file.keep_to_owner()?;
         file.set_len(bytes as u64).map(|()| file)
     }

@@ -36,7 +36,7 @@ pub(crate) mod text;
 pub(crate) mod thread;
 
 pub(crate) use cpu::prefetch;
-pub(crate) use descriptor::{Descriptor, post_in_maps, require_directory};
+pub(crate) use descriptor::{Descriptor, not_executable, post_in_maps, require_directory};
 pub(crate) use errors::{refusal_from, system_failure};
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel, LARGEST_PAGE};
 #[cfg(feature = "pprof")]

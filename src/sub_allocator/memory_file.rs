@@ -13,7 +13,9 @@ use std::{io, ptr, slice};
 
 use nix::sys::resource::{Resource, getrlimit};
 
-use crate::os::{Errno, Extent, Linux, Pages, at_fork, process, refusal_from, system_failure};
+use crate::os::{
+    Errno, Extent, Linux, Pages, at_fork, not_executable, process, refusal_from, system_failure,
+};
 use crate::types::{Cause, Refusal};
 
 const SEALS: c_int =
@@ -29,8 +31,7 @@ pub(crate) fn create(name: &str) -> io::Result<File> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name ends in a NUL.
     let create = |more| Errno::result(unsafe { libc::memfd_create(name.as_ptr(), flags | more) });
-    // Kernels before 6.3 do not know the flag, and later ones may insist on it.
-    let number = create(libc::MFD_NOEXEC_SEAL).or_else(|_| create(0))?;
+    let number = not_executable(create)?;
     // SAFETY: the descriptor is new, and nobody else has it.
     let file = unsafe { File::from_raw_fd(number) };
     file.set_permissions(Permissions::from_mode(0o400)).map(|()| file)
