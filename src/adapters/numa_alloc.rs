@@ -168,7 +168,7 @@ impl NumaAlloc {
 
     /// The latest request that was refused on any thread, with its cause, node and figures.
     pub fn last_refusal() -> Option<AllocError> {
-        global::last_refusal()
+        global::last_refusal(None)
     }
 
     /// The figures of each node that has been used, in order of node.
@@ -240,20 +240,11 @@ fn or_null(block: Option<Block>) -> *mut u8 {
 #[inline(never)]
 fn allocate_slowly(size: usize, align: usize, settings: &Settings) -> *mut u8 {
     #[inline(never)]
-    fn in_any_account(size: usize, align: usize, settings: &Settings) -> *mut u8 {
-        let block = pool::allocate_default_charged(size, align);
-        block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())
-    }
-    #[inline(never)]
-    fn from_pool(size: usize, align: usize, settings: &Settings) -> *mut u8 {
+    extern "C" fn from_pool(size: usize, align: usize, settings: &Settings) -> *mut u8 {
         or_null(global::allocate(settings, Request::new(size, align)))
     }
-    if Thread::current().account().is_some() {
-        let block = pool::allocate_usually_charged(size, align);
-        return block.map_or_else(|| in_any_account(size, align, settings), |block| block.as_ptr());
-    }
-    let block = pool::allocate_spilled(size, align);
-    block.map_or_else(|| from_pool(size, align, settings), |block| block.as_ptr())
+    let slowly = move |size, align| from_pool(size, align, settings);
+    pool::allocate_after_miss::<false, _>(size, align, |block| block.as_ptr(), slowly)
 }
 
 #[inline(never)]

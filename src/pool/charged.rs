@@ -67,7 +67,7 @@ pub(crate) fn allocate_default_charged(size: usize, align: usize) -> Option<Bloc
 
 /// The usual case of [`allocate_default_charged`], for a thread that is inside an account.
 #[inline(always)]
-pub(crate) fn allocate_usually_charged(size: usize, align: usize) -> Option<Block> {
+pub(super) fn allocate_usually_charged(size: usize, align: usize) -> Option<Block> {
     let cache = thread_slot::default_cache();
     // SAFETY: as above.
     unsafe { take::<false>(cache, Key::admits_fast_path, Class::small(size, align)?) }

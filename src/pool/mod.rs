@@ -5,6 +5,7 @@
 //! its cache takes only the locks from the central free lists on, and users' code runs with no lock
 //! held.
 
+mod after_miss;
 mod allocate;
 mod asymmetric_lock;
 pub(crate) mod background;
@@ -71,6 +72,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+pub(crate) use after_miss::allocate_after_miss;
 #[cfg(numapool_c)]
 pub(crate) use block::small_size;
 pub(crate) use block::{
@@ -79,8 +81,7 @@ pub(crate) use block::{
 };
 pub(crate) use cache_list::{divert_fast_paths, totals};
 pub(crate) use charged::{
-    allocate_charged, allocate_default_charged, allocate_usually_charged, free_watched,
-    reallocate_default_charged,
+    allocate_charged, allocate_default_charged, free_watched, reallocate_default_charged,
 };
 #[cfg(test)]
 pub(crate) use fork::for_each_lock;
@@ -94,7 +95,6 @@ use size_class::Class;
 #[cfg(numapool_c)]
 pub(crate) use size_class::MIN_ALIGN;
 pub(crate) use size_class::SMALL_MAX;
-pub(crate) use spill::allocate_spilled;
 pub(crate) use tab::{Entered, Replaced, for_each_tab};
 pub(crate) use thread::Thread;
 pub(crate) use thread_stats::{BALANCE_BOUND, ThreadStats};

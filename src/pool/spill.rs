@@ -72,7 +72,7 @@ fn is(known: Option<&Pool>, pool: &Pool) -> bool {
 
 /// For a request that the thread's default cache has declined.
 #[inline(always)]
-pub(crate) fn allocate_spilled(size: usize, align: usize) -> Option<Block> {
+pub(super) fn allocate_spilled(size: usize, align: usize) -> Option<Block> {
     let (thread, class) = (Thread::current(), Class::small(size, align)?);
     let (_, to) = thread.spill.pools_for(class).filter(|it| it.0.budget().was_exhausted())?;
     let other = thread.slot(to.key);

@@ -6,7 +6,7 @@ use std::ptr;
 use super::errors::{Failure, answer_quickly};
 use super::{figures, machine};
 use crate::config::Settings;
-use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request, Thread};
+use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request};
 use crate::registry::{self, NodePool, global};
 
 pub(super) fn plain(size: usize) -> Request {
@@ -56,12 +56,9 @@ fn obtain(request: Request, call: impl FnOnce() -> Result<Block, Failure>) -> *m
 pub(super) fn from_heap(request: Request) -> *mut c_void {
     #[inline(never)]
     fn after_miss(request: Request) -> *mut c_void {
-        let cached = match Thread::current().account() {
-            Some(_) => pool::allocate_default_charged(request.size, request.align),
-            None => pool::allocate_spilled(request.size, request.align),
-        };
-        let serve = || Ok(global::try_allocate(&Settings::GLOBAL_HEAP, request)?);
-        cached.map_or_else(|| obtain(request, serve), |block| hand_out(block, request))
+        let serve = move || Ok(global::try_allocate(&Settings::GLOBAL_HEAP, request)?);
+        let (cached, slowly) = (|block| hand_out(block, request), |_, _| obtain(request, serve));
+        pool::allocate_after_miss::<false, _>(request.size, request.align, cached, slowly)
     }
     match pool::allocate_default_cached(request.size, request.align) {
         Some(block) => hand_out(block, request),

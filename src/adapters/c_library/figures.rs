@@ -9,7 +9,7 @@ use super::machine::{self, NO_NODE};
 use crate::os::StaticRef;
 use crate::pool::Pool;
 use crate::registry::global;
-use crate::stats::{LastRefusal, Meter, Stats};
+use crate::stats::{Meter, Stats};
 use crate::types::{Amount, NodeId};
 
 const NO_LIMIT: u64 = u64::MAX;
@@ -102,10 +102,8 @@ pub(super) fn note_refusal_by(pool: &Pool) {
 
 /// Allocates nothing, since the caller has just run out of memory.
 pub(super) fn last_refusal() -> Result<Refusal, Failure> {
-    let meters = global::meters().chain(LAST_TO_REFUSE.get());
-    let latest = LastRefusal::latest(meters.map(|meter| LastRefusal::read(meter.counters())));
     let none = Failure::invalid("no request has been refused").with_errno(libc::ENOENT);
-    let error = latest.ok_or(none)?.into_error();
+    let error = global::last_refusal(LAST_TO_REFUSE.get()).ok_or(none)?;
     let mut refusal = Refusal {
         node: machine::number(error.node()).into(),
         requested_bytes: error.requested_bytes() as u64,

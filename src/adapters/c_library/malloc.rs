@@ -15,7 +15,7 @@ use super::summary;
 use crate::config::Settings;
 use crate::os::glibc::{self, ForkHandler};
 use crate::os::{Errno, Kernel, Linux, at_fork, sys};
-use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request, Thread};
+use crate::pool::{self, Block, LiveBlock, MIN_ALIGN, Request};
 use crate::registry::global;
 use crate::trace;
 
@@ -74,25 +74,8 @@ pub(super) extern "C" fn after_miss<const IS_PLAIN: bool>(
     size: usize,
     align: usize,
 ) -> *mut c_void {
-    #[inline(never)]
-    extern "C" fn in_account<const IS_PLAIN: bool>(size: usize, align: usize) -> *mut c_void {
-        let align = if IS_PLAIN { MIN_ALIGN } else { align };
-        let block = pool::allocate_usually_charged(size, align);
-        block.map_or_else(|| in_any_account(size, align), |block| block.as_ptr().cast())
-    }
-    #[inline(never)]
-    extern "C" fn in_any_account(size: usize, align: usize) -> *mut c_void {
-        let block = pool::allocate_default_charged(size, align);
-        block.map_or_else(|| allocate_slowly(size, align), |block| block.as_ptr().cast())
-    }
-    let align = if IS_PLAIN { MIN_ALIGN } else { align };
-    if Thread::current().account().is_some() {
-        return in_account::<IS_PLAIN>(size, align);
-    }
-    match pool::allocate_spilled(size, align) {
-        Some(block) => block.as_ptr().cast(),
-        None => allocate_slowly(size, align),
-    }
+    let slowly = |size, align| allocate_slowly(size, align);
+    pool::allocate_after_miss::<IS_PLAIN, _>(size, align, |block| block.as_ptr().cast(), slowly)
 }
 
 #[inline(never)]

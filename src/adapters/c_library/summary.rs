@@ -88,7 +88,8 @@ fn report_row(words: &Words, counters: &Counters) {
 fn report_all(words: &Words) {
     global::meters().for_each(|meter| report_row(words, meter.counters()));
     // Acquire pairs with the last writer's Release. Whoever finds it taken leaves that one's text.
-    if let (Some(error), [is_taken, text @ ..]) = (global::last_refusal(), &words[ROWS * COLUMNS..])
+    if let (Some(error), [is_taken, text @ ..]) =
+        (global::last_refusal(None), &words[ROWS * COLUMNS..])
         && is_taken.swap(1, Acquire) == 0
     {
         let message = describe(&error);

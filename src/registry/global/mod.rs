@@ -160,8 +160,9 @@ pub(crate) fn is_allowed(node: NodeId) -> bool {
         && REGISTRY.allowed.lock().contains(node.get())
 }
 
-pub(crate) fn last_refusal() -> Option<AllocError> {
-    let all = REGISTRY.meters().map(|meter| LastRefusal::read(meter.counters()));
+/// The heap's, or `other`'s if that came later.
+pub(crate) fn last_refusal(other: Option<&'static Meter>) -> Option<AllocError> {
+    let all = meters().chain(other).map(|meter| LastRefusal::read(meter.counters()));
     LastRefusal::latest(all).map(LastRefusal::into_error)
 }
 
