@@ -10,8 +10,7 @@ build_arm_sysroot() {
     if [[ ! -d $source/lib/rustlib/src ]]; then
         have micromamba || die "Rust has no standard library for Arm; run: rustup target add $arm_target"
         source=$work/source
-        micromamba create --yes --quiet --no-deps --prefix "$source" -c conda-forge "rust-src=$2" >&2 ||
-            die "conda-forge has no rust-src $2; run: rustup target add $arm_target"
+        need_conda "$source" --no-deps "rust-src=$2"
     fi
     say "building Rust's standard library for Arm under $1"
     # The flags of Rust's own release. Without the metadata, its crates' symbols could clash with ours.

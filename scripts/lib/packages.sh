@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Gets the Debian packages that are missing, and never removes one. Source common.sh first.
+# Gets the packages that are missing, and never removes one. Source common.sh first.
 
 is_present() {
     case $1 in
@@ -49,6 +49,18 @@ need_packages() {
 need_build_tools() {
     have cargo || die "cargo is missing; install Rust 1.95 or later with rustup"
     need_packages gcc libc6-dev pkg-config libhwloc-dev libudev-dev
+}
+
+# need_conda DIR PACKAGE...: an environment under DIR with just these packages of conda-forge.
+need_conda() {
+    local directory=$1
+    shift
+    [[ $(cat -- "$directory/.packages" 2>/dev/null) != "$*" ]] || return 0
+    have micromamba || die "micromamba is missing; install it, so that conda-forge can supply: $*"
+    say "unpacking under $directory: $*"
+    rm -rf -- "$directory"
+    micromamba create --quiet --yes --prefix "$directory" -c conda-forge "$@" >&2 || die "could not get: $*"
+    printf '%s\n' "$*" >"$directory/.packages"
 }
 
 # planned Inst|Remv PACKAGE: what installing PACKAGE would add or remove, one name a line.

@@ -6,18 +6,6 @@
 oldest_glibc=2.28
 oldest_libgcc=7.0.0
 
-# need_conda DIR PACKAGE...: an environment under DIR with just these packages of conda-forge.
-need_conda() {
-    local directory=$1
-    shift
-    [[ $(cat -- "$directory/.packages" 2>/dev/null) != "$*" ]] || return 0
-    have micromamba || die "micromamba is missing; install it, so that conda-forge can supply: $*"
-    say "unpacking under $directory: $*"
-    rm -rf -- "$directory"
-    micromamba create --quiet --yes --prefix "$directory" -c conda-forge "$@" >&2 || die "could not get: $*"
-    printf '%s\n' "$*" >"$directory/.packages"
-}
-
 # The processor to build for. `cross` is the prefix of its tools, if it is not this machine's.
 machine=${CARGO_BUILD_TARGET:-$(uname -m)}
 machine=${machine%%-*}
