@@ -25,7 +25,7 @@ TEXT
 # What the guests' programs are linked against, and what the tests run there.
 arm_packages=(
     busybox-static libhwloc-dev libudev-dev
-    bash coreutils dash findutils g++ git grep numactl pkgconf python3 redis-tools sed sqlite3 strace util-linux
+    bash bsdutils coreutils dash findutils g++ git grep numactl pkgconf python3 redis-tools sed sqlite3 strace util-linux
 )
 
 unpack_arm_root() {

@@ -29,8 +29,9 @@ fn hide_sysfs() {
 fn memoryless_nodes_use_the_memory_that_the_kernel_would() {
     let state = ProcessState::new().unwrap();
     let used = [2, 3].map(|node| {
-        let (first_touch, pool) =
-            sys::run_on_node(node, || (vec![1u8; 4 * MIB], state.local_pool().unwrap()));
+        // Enough pages that the two at its ends, which older blocks may share, are under 1%.
+        let touch = || vec![1u8; 1024 * sys::page_size()];
+        let (first_touch, pool) = sys::run_on_node(node, || (touch(), state.local_pool().unwrap()));
         Census::of([range_of(&first_touch)]).assert_share_on(pool.node().get(), 99.0);
         assert_eq!(state.topology().nearest_memory(node.into()).unwrap(), pool.node());
         pool.node()
