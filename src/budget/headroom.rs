@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::bookings::{Booked, Bookings};
 use crate::os::cgroup::CgroupMount;
-use crate::os::{Errno, Kernel, NodeMask, metadata, nodes, slab, system_failure};
+use crate::os::nodes::{self, NodeMemory};
+use crate::os::{Errno, Kernel, NodeMask, metadata, slab, system_failure};
 use crate::types::{Cause, MIB, NodeId, Refusal};
 
 /// Filling a small node to within 8 MiB got the process killed; 16 MiB did not.
@@ -25,6 +26,8 @@ pub(crate) struct Headroom {
     cgroups: Option<&'static CgroupMount>,
     /// Never taken from the node.
     reserve: usize,
+    /// The size of the nodes' contiguous memory areas, of which no part is room.
+    cma: usize,
     /// The most that the node could ever give.
     capacity: usize,
     /// What may be taken unchecked while no descriptor is free. Relaxed: it is an estimate.
@@ -64,11 +67,12 @@ impl Headroom {
         nodes: NodeMask,
         keep_free: usize,
     ) -> Result<Self, Refusal> {
-        let (mut reserve, mut total) = (0usize, 0usize);
+        let (mut reserve, mut cma, mut total) = (0usize, 0usize, 0usize);
         for node in nodes.iter().map(NodeId::new) {
             let kernels_own = nodes::kernel_reserve(kernel, node).map_err(system_failure)?;
             let least = kernels_own.saturating_add(8 * MIB).max(LEAST_NODE_RESERVE);
             reserve = reserve.saturating_add(least).saturating_add(keep_free);
+            cma = cma.saturating_add(nodes::cma(kernel, node).map_err(system_failure)?.total);
             total =
                 total.saturating_add(nodes::memory(kernel, node).map_err(system_failure)?.total);
         }
@@ -82,6 +86,7 @@ impl Headroom {
             is_for_emergencies: false,
             cgroups,
             reserve,
+            cma,
             capacity,
             unchecked,
         })
@@ -149,13 +154,14 @@ impl Headroom {
     /// What is left if `wanted` bytes are free or can be reclaimed, once the process has grown by `growth`.
     /// Each kind of room costs more to count than the one before, so it stops at the first that does.
     fn left_on_nodes(&self, wanted: usize, growth: usize) -> Result<Option<usize>, Errno> {
-        let (mut free, mut available, mut slab) = (0usize, 0usize, 0usize);
-        for node in self.nodes.iter() {
-            let memory = nodes::memory(self.kernel, NodeId::new(node))?;
-            free = free.saturating_add(memory.free);
-            available = available.saturating_add(memory.available);
-            slab = slab.saturating_add(memory.slab);
+        let mut memory = self.sum_over_nodes(nodes::memory)?;
+        if let Some(left) = memory.free.checked_sub(wanted.saturating_add(self.cma)) {
+            return Ok(Some(left));
         }
+        if self.cma > 0 {
+            memory = self.sum_over_nodes(nodes::memory_outside_cma)?;
+        }
+        let NodeMemory { free, available, slab, .. } = memory;
         if wanted <= free || wanted > available.saturating_add(slab) {
             return Ok(free.checked_sub(wanted));
         }
@@ -165,5 +171,14 @@ impl Headroom {
         let in_slab =
             || (wanted - available <= slab::freeable_on_node(self.kernel, slab)).then_some(0);
         Ok(available.checked_sub(wanted).or_else(in_slab))
+    }
+
+    fn sum_over_nodes(
+        &self,
+        read: fn(&dyn Kernel, NodeId) -> Result<NodeMemory, Errno>,
+    ) -> Result<NodeMemory, Errno> {
+        self.nodes.iter().try_fold(NodeMemory::default(), |sum, node| {
+            Ok(sum.saturating_add(read(self.kernel, NodeId::new(node))?))
+        })
     }
 }

@@ -45,6 +45,38 @@ fn bookings_on_all_nodes_share_the_cgroup() {
     assert_eq!(refusal(&other, 600 * MIB), None);
 }
 
+#[test]
+fn cma_is_no_room_and_what_it_has_given_is_not_taken_off_again() {
+    // In MiB: the node's free memory and cache, the area's size and free part, its hugetlb pages; the room.
+    for [free, cache, cma, free_cma, hugetlb, room] in [
+        [200, 0, 64, 64, 0, 136],
+        [200, 0, 0, 64, 0, 136],
+        [200, 0, 64, 0, 0, 200],
+        [50, 200, 64, 24, 0, 186],
+        [50, 200, 64, 24, 1024, 186],
+        [3000, 0, 4096, 0, 4096, 3000],
+        [50, 3000, 4096, 0, 4096, 3050],
+        [1074, 3000, 4096, 1024, 2048, 2026],
+    ] {
+        let (kernel, node) = (FakeKernel::new(4096), "/sys/devices/system/node/node0");
+        kernel.set_nodes(&[(0, "0", 8 * GIB)]);
+        let fields = [("MemTotal", 8192), ("MemFree", free), ("Inactive(file)", cache)];
+        let lines = fields.map(|(key, mib)| format!("Node 0 {key}: {} kB\n", mib << 10));
+        kernel.set_file(&format!("{node}/meminfo"), lines.concat());
+        let zone = format!("Node 0, zone DMA\n cma {}\n nr_free_cma {}\n", cma << 8, free_cma << 8);
+        kernel.set_file("/proc/zoneinfo", zone);
+        let set_aside = format!("{node}/hugepages/hugepages-1048576kB/nr_hugepages");
+        kernel.set_file(&set_aside, (hugetlb >> 10).to_string());
+
+        let bookings = Box::leak(Box::new(Bookings::new()));
+        let headroom = Headroom::new(kernel, bookings, NodeId::new(0), 0).unwrap();
+        let most = (room - 16) * MIB;
+        let answers = [most, most + MIB].map(|bytes| refusal(&headroom, bytes));
+        assert_eq!(answers, [None, Some(Cause::NodeFull)], "with room for {room} MiB");
+        assert_eq!(headroom.capacity(), 8 * GIB - 16 * MIB, "hugetlb buffers may use the area");
+    }
+}
+
 /// Node 0 is full, but for 24 MiB. `field` of its meminfo holds 512 MiB.
 fn fill_node(kernel: &FakeKernel, field: &str) {
     let fields = [("MemTotal", GIB), ("MemFree", 24 * MIB), (field, 512 * MIB)];

@@ -65,7 +65,7 @@ impl KernelRooms {
 
     pub(super) fn of_node(&mut self, node: NodeId) -> Option<Room> {
         *self.nodes.entry(node).or_insert_with(|| {
-            let memory = nodes::memory(&Linux, node).ok().filter(|it| it.total > 0)?;
+            let memory = nodes::memory_outside_cma(&Linux, node).ok().filter(|it| it.total > 0)?;
             let left = memory.available.saturating_sub(nodes::kernel_reserve(&Linux, node).ok()?);
             Some(Room { name: "node", limit: memory.total, left })
         })

@@ -47,9 +47,18 @@ fn is_huge(kernel: &dyn Kernel, size: usize) -> bool {
 
 /// The node's free hugetlb pages, if it says. They may be gone by the time they are asked for.
 pub(crate) fn free_hugetlb_pages(kernel: &dyn Kernel, node: NodeId, size: usize) -> Option<usize> {
+    hugetlb_count(kernel, node, size, "free")
+}
+
+/// The node's hugetlb pages, free or not, if it says.
+pub(crate) fn hugetlb_pages(kernel: &dyn Kernel, node: NodeId, size: usize) -> Option<usize> {
+    hugetlb_count(kernel, node, size, "nr")
+}
+
+fn hugetlb_count(kernel: &dyn Kernel, node: NodeId, size: usize, kind: &str) -> Option<usize> {
     let kib = size / KIB;
     let path = Path::format(format_args!(
-        "/sys/devices/system/node/node{node}/hugepages/hugepages-{kib}kB/free_hugepages"
+        "/sys/devices/system/node/node{node}/hugepages/hugepages-{kib}kB/{kind}_hugepages"
     ));
     text::read_number(kernel, path.ok()?.as_c_str()).ok()?
 }

@@ -4,7 +4,7 @@ use super::{node_file, with_memory};
 use crate::os::{Errno, Kernel, text};
 use crate::types::{KIB, NodeId};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NodeMemory {
     pub(crate) total: usize,
     pub(crate) free: usize,
@@ -43,6 +43,15 @@ impl NodeMemory {
         let clean = active.saturating_add(inactive).saturating_sub(dirty).saturating_sub(writeback);
         Ok(Self { total, free, available: free.saturating_add(clean), slab })
     }
+
+    pub(crate) fn saturating_add(self, other: Self) -> Self {
+        Self {
+            total: self.total.saturating_add(other.total),
+            free: self.free.saturating_add(other.free),
+            available: self.available.saturating_add(other.available),
+            slab: self.slab.saturating_add(other.slab),
+        }
+    }
 }
 
 pub(crate) fn memory(kernel: &dyn Kernel, node: NodeId) -> Result<NodeMemory, Errno> {
@@ -71,12 +80,12 @@ fn memory_from_proc(kernel: &dyn Kernel, node: NodeId) -> Result<NodeMemory, Err
 }
 
 /// The numbers in a line such as `protection: (0, 1024)`.
-fn numbers(line: &[u8]) -> impl Iterator<Item = usize> {
+pub(super) fn numbers(line: &[u8]) -> impl Iterator<Item = usize> {
     line.split(|byte| !byte.is_ascii_digit()).filter_map(text::number)
 }
 
 /// Passes on the lines of `/proc/zoneinfo` that are about `node`; none if the file is hidden.
-fn for_each_zone_line(
+pub(super) fn for_each_zone_line(
     kernel: &dyn Kernel,
     node: NodeId,
     found: &mut dyn FnMut(&[u8]),
@@ -93,24 +102,22 @@ fn for_each_zone_line(
 }
 
 /// The part of a node's free memory that the kernel keeps from programs: each zone's low
-/// watermark, what it sets aside for requests that can use no other zone, and its contiguous
-/// memory area (CMA), which counts as free but can hold neither page tables nor pinned pages.
+/// watermark, and what it sets aside for requests that can use no other zone.
 pub(crate) fn kernel_reserve(kernel: &dyn Kernel, node: NodeId) -> Result<usize, Errno> {
     // At any moment the kernel may raise a zone's watermarks by a huge page, if the zone has four.
     // The callers' margins cover one of 2 MiB, but not those of larger base pages.
     let huge_page = if kernel.page_size() > 4 * KIB { kernel.page_size() / 8 } else { 0 };
-    let (mut low, mut managed, mut cma, mut boosted, mut pages) = (0usize, 0, 0, 0, 0usize);
+    let (mut low, mut managed, mut boosted, mut pages) = (0usize, 0, 0, 0usize);
     for_each_zone_line(kernel, node, &mut |line| match text::words(line).next() {
         Some(b"low") => low = numbers(line).next().unwrap_or(0),
         Some(b"managed") => managed = numbers(line).next().unwrap_or(0),
         Some(b"boost") => boosted = numbers(line).next().unwrap_or(0),
-        Some(b"cma") => cma = numbers(line).next().unwrap_or(0),
         Some(b"protection:") => {
             // `low` includes the boost that is in force.
             let boost =
                 if managed >= 4 * huge_page { huge_page.saturating_sub(boosted) } else { 0 };
             let protection = numbers(line).max().unwrap_or(0);
-            let kept = [boost, cma, protection].into_iter().fold(low, usize::saturating_add);
+            let kept = low.saturating_add(boost).saturating_add(protection);
             pages = pages.saturating_add(kept.min(managed));
         }
         _ => {}

@@ -3,6 +3,7 @@
 //! `/proc` names the nodes that this process may use and gives their memory, but not their CPUs or
 //! distances. A kernel without NUMA reads as one node, number 0.
 
+mod cma;
 mod memory;
 mod order;
 #[cfg(test)]
@@ -10,7 +11,8 @@ mod tests;
 
 use std::ffi::CStr;
 
-pub(crate) use memory::{kernel_reserve, memory};
+pub(crate) use cma::{cma, memory_outside_cma};
+pub(crate) use memory::{NodeMemory, kernel_reserve, memory};
 pub(crate) use order::{by_distance, in_fallback_order, nearest};
 
 use super::text::{self, StackBytes};

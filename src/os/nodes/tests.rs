@@ -91,17 +91,16 @@ fn without_sysfs_memory_is_read_from_proc() {
 }
 
 #[test]
-fn the_kernels_reserve_has_the_cma_and_with_large_pages_a_boost_of_the_watermarks() {
-    let reserve = |page_kib: usize, managed_mib: usize, cma_mib: usize| {
-        let [low, managed, cma] = [10, managed_mib, cma_mib].map(|mib| (mib << 10) / page_kib);
+fn with_large_pages_the_kernels_reserve_has_a_boost_of_the_watermarks() {
+    let reserve = |page_kib: usize, managed_mib: usize| {
+        let [low, managed] = [10, managed_mib].map(|mib| (mib << 10) / page_kib);
         let kernel = FakeKernel::new(page_kib << 10);
-        let zone = format!(
-            "Node 0, zone DMA\n low {low}\n managed {managed}\n cma {cma}\n protection: (0, 0)\n"
-        );
+        let zone =
+            format!("Node 0, zone DMA\n low {low}\n managed {managed}\n protection: (0, 0)\n");
         kernel.set_file("/proc/zoneinfo", zone);
         kernel_reserve(kernel, NodeId::new(0)).unwrap() >> 20
     };
-    assert_eq!([reserve(4, 256, 0), reserve(4, 256, 64)], [10, 10 + 64]);
-    assert_eq!([reserve(16, 127, 0), reserve(16, 256, 64)], [10, 10 + 32 + 64]);
-    assert_eq!([reserve(64, 2047, 0), reserve(64, 2048, 0)], [10, 10 + 512]);
+    assert_eq!(reserve(4, 256), 10);
+    assert_eq!([reserve(16, 127), reserve(16, 256)], [10, 10 + 32]);
+    assert_eq!([reserve(64, 2047), reserve(64, 2048)], [10, 10 + 512]);
 }
