@@ -95,6 +95,8 @@ pub(super) fn answer_quickly<T>(failed: T, call: impl FnOnce() -> Result<T, Fail
 
 /// Comes before work that allocates in Rust, which aborts if it cannot.
 pub(super) fn require_memory() -> Result<(), Failure> {
+    // The reserve has a lock, which a fork must not copy while it is held.
+    crate::pool::prepare_process();
     let none = Failure::invalid("the process is out of memory; free some, or raise `ulimit -v`");
     super::own_heap::has_room().then_some(()).ok_or(none.with_errno(libc::ENOMEM))
 }

@@ -171,6 +171,7 @@ pub(crate) fn trim() -> usize {
 }
 
 pub(crate) fn set_limit(node: NodeId, limit: Option<Amount>) -> Result<(), Error> {
+    pool::prepare_process();
     // The heap may be full, so the usual case must not allocate. The other does, so if the heap is
     // the program's, it starts with the program's settings.
     if !REGISTRY.allowed.lock().contains(node.get()) {
