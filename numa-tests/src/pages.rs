@@ -78,17 +78,23 @@ impl Census {
 
 /// `move_pages` calls a page absent while compaction moves it. The page map tells the two apart.
 fn node_after_migration(pid: i32, pagemap: &File, page: usize) -> Option<u32> {
+    const PRESENT: u64 = 1 << 63;
     const MIGRATING_OR_SWAPPED: u64 = 1 << 62;
     const MAPPED_HERE_ALONE: u64 = 1 << 56;
     let deadline = Instant::now() + Duration::from_secs(5);
     let mut entry = [0; 8];
     loop {
         pagemap.read_exact_at(&mut entry, (page / sys::page_size() * 8) as u64).unwrap();
-        if u64::from_ne_bytes(entry) & (MIGRATING_OR_SWAPPED | MAPPED_HERE_ALONE) == 0 {
+        let entry = u64::from_ne_bytes(entry);
+        if entry & (PRESENT | MIGRATING_OR_SWAPPED) == 0 {
             return None;
         }
         if let [Some(node)] = sys::nodes_of_pages(pid, &[page]).unwrap()[..] {
             return Some(node);
+        }
+        // The shared page of zeros is present, yet on no node.
+        if entry & (MIGRATING_OR_SWAPPED | MAPPED_HERE_ALONE) == 0 {
+            return None;
         }
         assert!(Instant::now() < deadline, "the page at {page:#x} is swapped out");
         thread::sleep(Duration::from_millis(1));

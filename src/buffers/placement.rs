@@ -1,7 +1,11 @@
 //! Asks the kernel where pages are.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use crate::os::{self, Errno, Kernel, Linux};
 use crate::types::{Error, ErrorKind, NodeId};
@@ -30,7 +34,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// Asks about every page that `slice` lies on, without touching any.
+    /// Asks about every page that `slice` lies on, without touching any. It waits up to a second
+    /// for a page that the kernel is moving.
     ///
     /// Fails with [`ErrorKind::BindingDenied`] where `move_pages` is denied or missing.
     pub fn of<T>(slice: &[T]) -> Result<Self, Error> {
@@ -53,9 +58,10 @@ impl Placement {
         let page_size = Linux.page_size();
         let mut pages = (start.addr() / page_size * page_size..end).step_by(page_size).peekable();
         let mut nodes = [0; PAGES_PER_CALL];
+        let mut is_migrating = migration_watch(page_size);
         while pages.peek().is_some() {
             let batch: Vec<usize> = pages.by_ref().take(PAGES_PER_CALL).collect();
-            os::page_nodes(&batch, &mut nodes).map_err(query_error)?;
+            os::page_nodes_waiting(&batch, &mut nodes, &mut is_migrating).map_err(query_error)?;
             for run in nodes[..batch.len()].chunk_by(|a, b| a == b) {
                 *match u32::try_from(run[0]) {
                     Ok(node) => placement.by_node.entry(NodeId::new(node)).or_default(),
@@ -92,6 +98,26 @@ impl Placement {
     /// Each node that has any of the pages, with their number, in order of node.
     pub fn by_node(&self) -> impl Iterator<Item = (NodeId, usize)> + '_ {
         self.by_node.iter().map(|(&node, &pages)| (node, pages))
+    }
+}
+
+/// Tells whether a cached page that is called absent may be migrating. One in the swap cache looks the
+/// same, so once a page has stayed that way for a second the answer is no for all.
+fn migration_watch(page_size: usize) -> impl FnMut(usize) -> bool {
+    const MIGRATING_OR_SWAPPED: u64 = 1 << 62;
+    let pagemap = LazyCell::new(|| File::open("/proc/thread-self/pagemap").ok());
+    let (mut awaited, mut has_given_up) = (None::<(usize, Instant)>, false);
+    move |page| {
+        let mut entry = [0; 8];
+        let mut read = |file: &File| file.read_exact_at(&mut entry, (page / page_size * 8) as u64);
+        let is_known = pagemap.as_ref().is_some_and(|file| read(file).is_ok());
+        if has_given_up || is_known && u64::from_ne_bytes(entry) & MIGRATING_OR_SWAPPED == 0 {
+            return false;
+        }
+        awaited.take_if(|(earlier, _)| *earlier != page);
+        let (_, since) = awaited.get_or_insert((page, Instant::now()));
+        has_given_up = since.elapsed() > Duration::from_secs(1);
+        !has_given_up
     }
 }
 

@@ -135,17 +135,26 @@ unsafe impl Kernel for Linux {
 /// Asks where each of `pages` is, without touching it: a node id, or a negative errno for a page
 /// that has no memory of its own yet.
 pub(crate) fn page_nodes(pages: &[usize], nodes: &mut [c_int]) -> Result<(), Errno> {
-    // The kernel calls a page absent while it migrates, to compact memory for one. A page in the
-    // swap cache looks the same and stays so, hence the bound.
-    let mut naps_left = 50;
+    let mut naps = 0..50;
+    page_nodes_waiting(pages, nodes, |_| naps.next().is_some())
+}
+
+/// The kernel calls a page absent while it migrates, to compact memory for one. A cached page that is not
+/// mapped looks the same and stays so, hence `is_worth_waiting_for`.
+pub(crate) fn page_nodes_waiting(
+    pages: &[usize],
+    nodes: &mut [c_int],
+    mut is_worth_waiting_for: impl FnMut(usize) -> bool,
+) -> Result<(), Errno> {
     page_nodes_of(0, pages, nodes)?;
-    for (page, node) in pages.iter().zip(nodes) {
-        while *node == -libc::ENOENT && naps_left > 0 && is_resident(*page) {
-            page_nodes_of(0, &[*page], std::slice::from_mut(node))?;
-            if *node == -libc::ENOENT {
-                naps_left -= 1;
-                process::nap(Duration::from_micros(200));
+    for (&page, node) in pages.iter().zip(nodes) {
+        while *node == -libc::ENOENT && is_resident(page) {
+            let is_last_try = !is_worth_waiting_for(page);
+            page_nodes_of(0, &[page], std::slice::from_mut(node))?;
+            if is_last_try || *node != -libc::ENOENT {
+                break;
             }
+            process::nap(Duration::from_micros(200));
         }
     }
     Ok(())

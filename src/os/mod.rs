@@ -41,7 +41,7 @@ pub(crate) use errors::{refusal_from, system_failure};
 pub(crate) use kernel::{Access, Advice, Binding, Existing, Extent, Kernel, LARGEST_PAGE};
 #[cfg(feature = "pprof")]
 pub(crate) use linux::page_nodes_of;
-pub(crate) use linux::{Linux, page_nodes};
+pub(crate) use linux::{Linux, page_nodes, page_nodes_waiting};
 pub(crate) use lock::{Bell, LeafLock, Lock, Mutex, Once, Rank, Word, is_forking};
 #[cfg(feature = "hwloc")]
 pub(crate) use mask::MAX_CPUS;

@@ -46,6 +46,13 @@ fn figure(document: &Value, node: u32, key: &str) -> usize {
     row.unwrap()[key].as_u64().unwrap() as usize
 }
 
+/// `numa_maps` leaves out the pages that compaction is moving, so this asks a few times while one of its
+/// figures is under `least`.
+fn document_from_numa_maps(arguments: &str, node: u32, key: &str, least: usize) -> Value {
+    let mut tries = (0..10).map(|_| document(arguments));
+    tries.find(|it| figure(it, node, key) >= least).unwrap_or_else(|| document(arguments))
+}
+
 fn scrape() -> String {
     let mut server = command("stat PID --listen 0").stderr(Stdio::piped()).spawn().unwrap();
     let announced = BufReader::new(server.stderr.take().unwrap()).lines().next().unwrap().unwrap();
@@ -98,7 +105,8 @@ fn where_finds_memory_on_its_node() {
     let (other, chosen) = nodes::two_with_cpus_and_memory();
     let state = ProcessState::new().unwrap();
     let _held = Buffer::<u8>::zeroed(state.pool(chosen).unwrap(), 96 * MIB).unwrap();
-    let pages = document(&format!("where PID --expect {chosen}"));
+    let arguments = format!("where PID --expect {chosen}");
+    let pages = document_from_numa_maps(&arguments, chosen, "anonymous_bytes", 96 * MIB);
     assert!((96 * MIB..104 * MIB).contains(&figure(&pages, chosen, "anonymous_bytes")), "{pages}");
     assert_eq!(numapool(&format!("where PID --expect {other}")).status.code(), Some(1));
 }

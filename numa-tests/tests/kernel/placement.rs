@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Test> {
         Test::harmless(after_threads_of_another_node_exit, &[TwoNodes]),
         Test::harmless(frees_from_another_node_are_counted, &[TwoNodes]),
         Test::harmless(the_placement_query_agrees_with_the_kernel, &[TwoNodes, ManyNodes]),
+        Test::harmless(pages_on_the_move_are_not_called_untouched, &[TwoNodes]),
         Test::guest_only(after_a_trim_on_a_node_full_of_page_cache, &[TwoNodes]),
     ]
 }
@@ -199,6 +200,19 @@ fn the_placement_query_agrees_with_the_kernel() {
     assert_eq!(Census { on_node, absent: placement.untouched_pages() }, kernel);
     assert_eq!(placement.pages(), kernel.total());
     assert_eq!(Census::of([range_of(slice)]), kernel, "the query touched pages");
+}
+
+fn pages_on_the_move_are_not_called_untouched() {
+    let (first, second) = nodes::two_with_cpus_and_memory();
+    let memory = vec![1_u8; 8 * MIB];
+    let move_to = |node| sys::move_range_to(node, range_of(&memory));
+    thread::scope(|scope| {
+        let mover = scope.spawn(|| [first, second].repeat(5).into_iter().for_each(move_to));
+        while !mover.is_finished() {
+            assert_eq!(Placement::of(&memory).unwrap().untouched_pages(), 0);
+        }
+    });
+    assert!(Placement::of(&memory).unwrap().percent_on(second) > 90.0, "nothing was moved");
 }
 
 fn after_a_trim_on_a_node_full_of_page_cache() {

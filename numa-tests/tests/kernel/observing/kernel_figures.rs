@@ -10,7 +10,7 @@ use numa_tests::guest::Cgroup;
 use numa_tests::{HostFile, LIBRARY, MIB, Test, c_program, sys};
 use serde_json::Value;
 
-use super::{document, figure, numapool};
+use super::{document, document_from_numa_maps, figure, numapool};
 use service::Service;
 
 const SERVICE: HostFile = HostFile::new("service", || {
@@ -80,7 +80,8 @@ fn a_first_touch_array_shows_on_its_node_and_as_remote() {
     assert!((20..=24).contains(&(least >> 20)), "{stat}");
 
     program.order("pin 0");
-    let stat = document(&format!("stat {}", program.pid()));
+    let arguments = format!("stat {}", program.pid());
+    let stat = document_from_numa_maps(&arguments, 1, "remote_bytes", 40 * MIB);
     assert!((40..43).contains(&(figure(&stat, 1, "remote_bytes") / MIB)), "{stat}");
     assert_eq!(figure(&stat, 0, "remote_bytes"), 0, "{stat}");
 
