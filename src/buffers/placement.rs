@@ -104,15 +104,20 @@ impl Placement {
 /// Tells whether a cached page that is called absent may be migrating. One in the swap cache looks the
 /// same, so once a page has stayed that way for a second the answer is no for all.
 fn migration_watch(page_size: usize) -> impl FnMut(usize) -> bool {
+    const PRESENT: u64 = 1 << 63;
     const MIGRATING_OR_SWAPPED: u64 = 1 << 62;
+    // A page that is present has arrived since it was called absent. But some are always both, such as
+    // device memory, hence the bound.
+    let mut arrivals = 0..50;
     let pagemap = LazyCell::new(|| File::open("/proc/thread-self/pagemap").ok());
     let (mut awaited, mut has_given_up) = (None::<(usize, Instant)>, false);
     move |page| {
         let mut entry = [0; 8];
         let mut read = |file: &File| file.read_exact_at(&mut entry, (page / page_size * 8) as u64);
         let is_known = pagemap.as_ref().is_some_and(|file| read(file).is_ok());
-        if has_given_up || is_known && u64::from_ne_bytes(entry) & MIGRATING_OR_SWAPPED == 0 {
-            return false;
+        let entry = u64::from_ne_bytes(entry);
+        if has_given_up || is_known && entry & MIGRATING_OR_SWAPPED == 0 {
+            return entry & PRESENT != 0 && arrivals.next().is_some();
         }
         awaited.take_if(|(earlier, _)| *earlier != page);
         let (_, since) = awaited.get_or_insert((page, Instant::now()));

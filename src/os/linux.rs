@@ -149,9 +149,8 @@ pub(crate) fn page_nodes_waiting(
     page_nodes_of(0, pages, nodes)?;
     for (&page, node) in pages.iter().zip(nodes) {
         while *node == -libc::ENOENT && is_resident(page) {
-            let is_last_try = !is_worth_waiting_for(page);
             page_nodes_of(0, &[page], std::slice::from_mut(node))?;
-            if is_last_try || *node != -libc::ENOENT {
+            if *node != -libc::ENOENT || !is_worth_waiting_for(page) {
                 break;
             }
             process::nap(Duration::from_micros(200));

@@ -204,10 +204,11 @@ fn the_placement_query_agrees_with_the_kernel() {
 
 fn pages_on_the_move_are_not_called_untouched() {
     let (first, second) = nodes::two_with_cpus_and_memory();
-    let memory = vec![1_u8; 8 * MIB];
+    // So few pages that each is soon on its way again.
+    let memory = vec![1_u8; 128 * sys::page_size()];
     let move_to = |node| sys::move_range_to(node, range_of(&memory));
     thread::scope(|scope| {
-        let mover = scope.spawn(|| [first, second].repeat(5).into_iter().for_each(move_to));
+        let mover = scope.spawn(|| [first, second].repeat(50).into_iter().for_each(move_to));
         while !mover.is_finished() {
             assert_eq!(Placement::of(&memory).unwrap().untouched_pages(), 0);
         }
