@@ -9,6 +9,7 @@ use numa_tests::Machine::TwoNodes;
 use numa_tests::{Child, MIB, Test, guest, nodes, pages, sys};
 
 const NUMA_GUEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/numa-guest");
+const ARM_RUNNER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lib/arm-runner");
 const SPECIMENS: &str = "NUMA_TESTS_SPECIMENS";
 const OVERCOMMIT: &str = "/proc/sys/vm/overcommit_memory";
 
@@ -77,7 +78,10 @@ fn specimens() -> Vec<Test> {
 }
 
 fn specimen_suite() -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
+    // The host needs an emulator to start a program that was built for Arm.
+    let runner = if env::var_os("NUMA_GUEST_ARM").is_some() { ARM_RUNNER } else { "env" };
+    let mut command = Command::new(runner);
+    command.arg(env::current_exe().unwrap());
     command.env(SPECIMENS, "1").env_remove("RUST_BACKTRACE");
     command
 }
@@ -123,7 +127,7 @@ fn arguments_output_and_status_pass() {
     let awkward = "it's \"$(id)\" `id` & * \\ é,\n\r";
     let script = r#"printf '[%s]' "$@" "$TEXT"; printf aside >&2; exit 7"#;
     let mut command = Command::new(NUMA_GUEST);
-    command.args(["--env", &format!("TEXT={awkward}"), "pci-device"]);
+    command.args(["--env", &format!("TEXT={awkward}"), "two-nodes"]);
     let output = command.args(["sh", "-c", script, "sh", awkward, ""]).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), format!("[{awkward}][][{awkward}]"));
     assert_eq!(String::from_utf8_lossy(&output.stderr), "aside");
