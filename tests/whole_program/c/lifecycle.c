@@ -133,6 +133,9 @@ static void ten_thousand_threads_leave_nothing_behind(void) {
     malloc_trim(0);
     size_t resident = own_status("VmRSS:"), live = mallinfo2().uordblks;
     for (int round = 0; round < 2500; round++) in_threads(4, live_briefly, NULL);
+    /* What is kept for reuse goes by the page. */
+    CHECK(own_status("VmRSS:") < resident + 512 * (size_t)getpagesize());
+    malloc_trim(0);
     /* A leak of 200 bytes a thread would pass the bound. */
     CHECK(own_status("VmRSS:") < resident + 2 * MIB);
     CHECK(mallinfo2().uordblks <= live + 8 * KIB);
