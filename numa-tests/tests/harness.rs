@@ -81,7 +81,7 @@ fn specimen_suite() -> Command {
     // The host needs an emulator to start a program that was built for Arm.
     let runner = if env::var_os("NUMA_GUEST_ARM").is_some() { ARM_RUNNER } else { "env" };
     let mut command = Command::new(runner);
-    command.arg(env::current_exe().unwrap());
+    command.arg(env::current_exe().unwrap()).env("CARGO_PKG_NAME", env!("CARGO_PKG_NAME"));
     command.env(SPECIMENS, "1").env_remove("RUST_BACKTRACE");
     command
 }

@@ -102,10 +102,12 @@ fn shared_and_locked_memory_are_no_room() {
 }
 
 fn unused_slab_is_room_in_a_cgroup() {
-    let own = Cgroup::new("own");
-    Program::inside(own.set("memory.max", "36M").path()).assert_given(16, || {
-        drop(Tenant::new(own.path(), 0, || look_up_missing_names(30)));
-        assert!(stat_mib(own.path(), "slab_reclaimable") > 26);
+    // A cgroup's figures are off by up to 64 pages for each CPU, so larger pages need a larger scene.
+    let (own, scale) = (Cgroup::new("own"), (sys::page_size() / 4096).isqrt());
+    let limit = format!("{}M", 36 * scale);
+    Program::inside(own.set("memory.max", &limit).path()).assert_given(16 * scale, || {
+        drop(Tenant::new(own.path(), 0, || look_up_missing_names(30 * scale)));
+        assert!(stat_mib(own.path(), "slab_reclaimable") > 26 * scale);
     });
 }
 
