@@ -192,8 +192,12 @@ fn unchanged_python_names_its_functions() {
     let scratch = Scratch::new();
     let mut run = numapool(&scratch, "run --profile heap.pb.gz");
     succeed(run.arg(python).args(["-c", "import json; bytearray(40 << 20)"]));
-    let largest = &large(&sites(&scratch, "heap.pb.gz --peak"))[0];
-    assert_eq!(largest, "PyByteArray_Resize 40");
+    let mut sites = sites(&scratch, "heap.pb.gz --peak");
+    // Debian's Arm build calls `malloc` from a function whose name is stripped.
+    if cfg!(target_arch = "aarch64") && sites[0]["function"].as_str().unwrap().contains("+0x") {
+        sites[0]["function"] = sites[0]["callers"][0].clone();
+    }
+    assert_eq!(large(&sites)[0], "PyByteArray_Resize 40");
 }
 
 #[test]
