@@ -17,6 +17,8 @@ pub enum Machine {
     FlatNodes,
     /// Two nodes, on a kernel that has cgroup v1's memory controller, not yet mounted.
     CgroupV1,
+    /// Two nodes with 64 CPUs between them.
+    ManyCpus,
 }
 
 impl Machine {
@@ -25,7 +27,7 @@ impl Machine {
 
     /// Those, and the shapes that serve a few tests only.
     pub(crate) fn every() -> impl Iterator<Item = Self> {
-        Self::ALL.iter().copied().chain([Self::FlatNodes, Self::CgroupV1])
+        Self::ALL.iter().copied().chain([Self::FlatNodes, Self::CgroupV1, Self::ManyCpus])
     }
 
     /// The name that `scripts/numa-guest` knows.
@@ -37,6 +39,7 @@ impl Machine {
             Self::PciDevice => "pci-device",
             Self::FlatNodes => "flat-nodes",
             Self::CgroupV1 => "cgroup-v1",
+            Self::ManyCpus => "many-cpus",
         }
     }
 
@@ -48,6 +51,7 @@ impl Machine {
         }
         match self {
             Self::TwoNodes | Self::CgroupV1 => true,
+            Self::ManyCpus => std::thread::available_parallelism().is_ok_and(|it| it.get() >= 64),
             Self::FlatNodes => nodes::memoryless().is_some(),
             Self::OddNodes => nodes::memoryless().is_some() && nodes::cpuless().is_some(),
             Self::ManyNodes => nodes::with_memory().iter().any(|&node| node >= 64),

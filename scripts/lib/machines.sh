@@ -34,6 +34,13 @@ describe_machine() {
         add_node 2 256
         add_disk zeros pcie.0
         ;;
+    many-cpus)
+        add_node 32 1536
+        add_node 32 512
+        add_disk zeros pcie.0
+        # Arm's default interrupt controller serves eight.
+        [[ -z ${NUMA_GUEST_ARM:-} ]] || shape+=(-machine gic-version=3)
+        ;;
     roomy-nodes)
         add_node 1 4096
         add_node 1 4096

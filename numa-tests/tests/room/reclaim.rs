@@ -20,6 +20,9 @@ pub fn tests() -> Vec<Test> {
         test(unused_slab_is_room_in_a_cgroup, &[TwoNodes]),
         test(unused_slab_is_room_on_a_node, &[TwoNodes]),
         test(slab_in_use_is_no_room, &[TwoNodes]),
+        // With x86-64's small pages the lag stays within the margin.
+        #[cfg(target_arch = "aarch64")]
+        test(a_cgroups_lagging_figures_neither_kill_nor_starve, &[numa_tests::Machine::ManyCpus]),
     ]
 }
 
@@ -78,6 +81,17 @@ fn cache_that_is_not_really_protected_is_room() {
     let program = Program::inside(own.set("memory.min", "70M").path()).in_blocks_of(80);
     program.assert_given(80, || cache_in(&inner, 0, 64));
     program.assert_given(80, || cache_in(&own, 0, 64));
+}
+
+/// The more CPUs and the larger the pages, the longer `memory.stat` goes without an update.
+#[cfg(target_arch = "aarch64")]
+fn a_cgroups_lagging_figures_neither_kill_nor_starve() {
+    for mib in [100, 200, 300] {
+        let own = Cgroup::new(&format!("own-{mib}"));
+        let _cache = cache_in(own.set("memory.max", &format!("{mib}M")), 0, mib * 3 / 4);
+        let margin = mib / 16;
+        Program::inside(own.path()).assert_refused_near(mib - margin);
+    }
 }
 
 fn protected_cache_is_no_room_on_a_full_node() {

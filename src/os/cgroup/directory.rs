@@ -51,6 +51,12 @@ impl Directory<'_> {
         Ok(self.read(file, text::read_number)?.map(|number| number.unwrap_or(usize::MAX)))
     }
 
+    /// `memory.stat` lags by up to 64 pages for each of the machine's CPUs, so it can show cache that
+    /// is long gone. In v2, on most kernels, reading `cpu.stat` brings the whole subtree's up to date.
+    pub(super) fn refresh_stat(&mut self) -> Result<(), Errno> {
+        self.read("cpu.stat", |kernel, path| kernel.read(path, &mut |_| {})).map(drop)
+    }
+
     /// Figures from `memory.stat`.
     pub(super) fn stat<const N: usize>(
         &mut self,

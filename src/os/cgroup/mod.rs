@@ -141,6 +141,7 @@ impl Reading<'_> {
         let with = |reclaimable| limit.saturating_sub(used.saturating_sub(reclaimable));
         let mut available = with(0);
         if available < enough {
+            level.refresh_stat()?;
             let (cache, slab) = cache_and_slab(level)?;
             let protected = self.protected_under(level)?;
             available = with(cache.saturating_sub(protected));
