@@ -88,6 +88,7 @@ fn race(pools: [NodePool; 4], cause: Cause) -> [Vec<Block>; 4] {
 
 /// Refusing too early would be a fault too, so `least` bytes must be granted.
 fn assert_400_mib_is_refused(pool: NodePool, bound: Bound, least: usize) {
+    let least = if bound == Bound::ParentCgroup { least } else { least - nodes::watermark_boost() };
     let node = pool.node().get();
     let error = Block::written(pool, 400 * MIB).unwrap_err();
     assert_eq!((error.cause(), error.node()), (Cause::TooLarge, Some(pool.node())), "{error}");

@@ -58,6 +58,7 @@ fn a_full_node_spills_to_the_nearest_with_room() {
     const NEAREST_FIRST: [u32; 3] = [2, 3, 0];
     /// A piece, and 32 MiB for the reserves of the kernel and the pool.
     const ROOM: usize = PIECE + 32 * MIB;
+    let boost = nodes::watermark_boost();
     let free = || NEAREST_FIRST.map(|node| nodes::meminfo(node, "MemFree"));
     let state = ProcessState::with_config(spilling()).unwrap();
     let pool = state.pool(2).unwrap();
@@ -69,12 +70,15 @@ fn a_full_node_spills_to_the_nearest_with_room() {
         blocks.push(block);
         for (rank, &node) in NEAREST_FIRST.iter().enumerate().take_while(|&(_, &it)| it != place) {
             let free = before[rank].min(after[rank]);
-            assert!(free < ROOM, "passed over node {node} with {free} bytes free: {places:?}");
+            assert!(
+                free < ROOM + boost,
+                "passed over node {node} with {free} bytes free: {places:?}"
+            );
         }
     }
 
     let count = |node| places.iter().filter(|&&place| place == node).count();
-    assert!(count(2).min(count(3)) * PIECE >= 160 * MIB, "spilled early: {places:?}");
+    assert!(count(2).min(count(3)) * PIECE >= 160 * MIB - boost, "spilled early: {places:?}");
     assert_eq!(pool.stats().spills_out(), (count(3) + count(0)) as u64);
     assert_eq!(pool.stats().failures(), 0);
     for node in NEAREST_FIRST {

@@ -96,8 +96,9 @@ fn a_cgroups_lagging_figures_neither_kill_nor_starve() {
 
 fn protected_cache_is_no_room_on_a_full_node() {
     let (own, other) = (Cgroup::new("own"), Cgroup::new("other"));
-    let _cache = cache_in(other.set("memory.min", "160M"), 1, 144);
-    let room = nodes::meminfo(1, "MemFree") / MIB;
+    let boost = nodes::watermark_boost() / MIB;
+    let _cache = cache_in(other.set("memory.min", "160M"), 1, 144 - boost);
+    let room = nodes::meminfo(1, "MemFree") / MIB - boost;
     Program::inside(own.set("cpuset.mems", "1").path()).on(1).assert_refused_near(room);
 }
 
@@ -128,11 +129,11 @@ fn unused_slab_is_room_in_a_cgroup() {
 fn unused_slab_is_room_on_a_node() {
     let (own, other) = (Cgroup::new("own"), Cgroup::new("other"));
     // Plain memory fills part of the node faster than names would.
-    let _filler =
-        Tenant::new(other.path(), 1, || vec![1u8; nodes::meminfo(1, "MemFree") - 80 * MIB]);
+    let (free, boost) = (|| nodes::meminfo(1, "MemFree"), nodes::watermark_boost());
+    let _filler = Tenant::new(other.path(), 1, || vec![1u8; free() - 80 * MIB - 2 * boost]);
     Program::inside(own.set("cpuset.mems", "1").path()).on(1).assert_given(24, || {
-        drop(Tenant::new(other.path(), 1, || look_up_missing_names(60)));
-        assert!(nodes::meminfo(1, "MemFree") < 32 * MIB);
+        drop(Tenant::new(other.path(), 1, || look_up_missing_names(60 + 2 * boost / MIB)));
+        assert!(free() < 32 * MIB + boost);
     });
 }
 
