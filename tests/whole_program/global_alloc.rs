@@ -117,6 +117,8 @@ fn ten_thousand_threads_leave_nothing_behind() {
 #[test]
 fn running_out_of_address_space_gives_null() {
     alone(|| {
+        // Another node's pool may have address space left, for more small blocks than the list holds.
+        let _on_node = NumaAlloc::allocate_on(crate::support::usable_node()).unwrap();
         let mut blocks = Vec::with_capacity(200_000);
         let (_, hard) = getrlimit(Resource::RLIMIT_AS).unwrap();
         setrlimit(Resource::RLIMIT_AS, (own_status("VmSize:") + 64 * MIB) as u64, hard).unwrap();

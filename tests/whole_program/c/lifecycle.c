@@ -1,6 +1,7 @@
 /* The awkward moments of a process's life. */
 #include "check.h"
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -142,6 +143,10 @@ static void ten_thousand_threads_leave_nothing_behind(void) {
 }
 
 static void running_out_of_address_space(void) {
+    /* Another node's pool may have address space left, for more small blocks than the list holds. */
+    cpu_set_t here = {0};
+    CPU_SET(sched_getcpu(), &here);
+    CHECK(sched_setaffinity(0, sizeof here, &here) == 0);
     struct rlimit limit;
     getrlimit(RLIMIT_AS, &limit);
     limit.rlim_cur = own_status("VmSize:") + 64 * MIB;
