@@ -88,10 +88,16 @@ pub fn meminfo(node: u32, field: &str) -> usize {
 
 /// The bytes of a node that are free but on some CPU's own list, and so not in `MemFree`.
 pub fn on_per_cpu_lists(node: u32) -> usize {
+    zoneinfo(node, "count:")
+}
+
+/// A count of pages in `/proc/zoneinfo`, summed over a node's zones, in bytes.
+pub fn zoneinfo(node: u32, key: &str) -> usize {
     let text = fs::read_to_string("/proc/zoneinfo").unwrap();
     let zones = text.split("Node ").filter(|zone| zone.starts_with(&format!("{node},")));
-    let counts = zones.flat_map(str::lines).filter_map(|line| line.trim().strip_prefix("count:"));
-    counts.map(|count| count.trim().parse::<usize>().unwrap()).sum::<usize>() * sys::page_size()
+    let fields = zones.flat_map(str::lines).filter_map(|line| line.trim().split_once(' '));
+    let counts = fields.filter(|(name, _)| *name == key).map(|(_, count)| count.trim());
+    counts.map(|count| count.parse::<usize>().unwrap()).sum::<usize>() * sys::page_size()
 }
 
 /// How far the kernel may raise a small node's watermarks, where that is more than 2 MiB. It does so

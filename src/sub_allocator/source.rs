@@ -97,7 +97,13 @@ impl Source {
             return Ok(headroom);
         }
         let SourceSettings { kernel, bookings, node, budget, .. } = self.settings;
-        let keep_free = bytes_of(self.settings.config.keep_free, kernel, node)?;
+        let mut keep_free = bytes_of(self.settings.config.keep_free, kernel, node)?;
+        // At its low watermark the kernel sends unbound pages to another node, so this one would never
+        // look full if that had risen above our reserve.
+        if self.policy() == Some(Policy::FirstTouch) {
+            let boost = nodes::greatest_boost(kernel, node).map_err(system_failure)?;
+            keep_free = keep_free.saturating_add(boost);
+        }
         let headroom = match &self.settings.target {
             Target::Anywhere(nodes) => Headroom::over(kernel, bookings, nodes.clone(), keep_free),
             _ => Headroom::new(kernel, bookings, node, keep_free),

@@ -1,10 +1,10 @@
 //! Sandboxes that deny the NUMA system calls, and cpusets that change.
 
 use numa_tests::Machine::{OddNodes, TwoNodes};
-use numa_tests::guest::Cgroup;
+use numa_tests::guest::{self, Cgroup};
 use numa_tests::pages::Census;
 use numa_tests::{Child, Exit, MIB, Test, nodes, sys};
-use numapool::{Cause, ErrorKind, Placement, Policy, PoolConfig, ProcessState};
+use numapool::{Cause, ErrorKind, Placement, Policy, PoolConfig, ProcessState, WhenFull};
 
 use crate::block::{Block, impatient_state, mixture, until_refused};
 
@@ -84,9 +84,17 @@ fn first_touch_refuses_a_cpuless_node() {
 
 fn first_touch_refuses_to_overfill() {
     sys::deny_calls(sys::DENIED_BY_DOCKER, libc::EPERM);
-    let state = impatient_state();
-    let (_blocks, error) = until_refused(state.pool(1).unwrap(), 4 * MIB, 256 * MIB);
+    // Small pages go to another node at the low watermark; huge ones stay longer.
+    let config = PoolConfig::new().when_full(WhenFull::Fail).huge_pages(false);
+    let state = ProcessState::with_config(config).unwrap();
+    let pool = state.pool(1).unwrap();
+    // Raises the low watermark as far as fragmentation can, after the pool has read it.
+    let factor = 15_000 * nodes::zoneinfo(1, "high") / nodes::zoneinfo(1, "managed");
+    guest::set("/proc/sys/vm/watermark_scale_factor", &factor.to_string());
+    let (blocks, error) = until_refused(pool, 4 * MIB, 256 * MIB);
     assert_eq!(error.cause(), Cause::NodeFull, "{error}");
+    let (granted, on_node) = (blocks.len() * 4 * MIB, nodes::meminfo(1, "AnonPages"));
+    assert!((120 * MIB..on_node + 4 * MIB).contains(&granted), "{granted} bytes, {on_node} there");
 }
 
 fn a_node_that_leaves_the_cpuset_is_refused() {

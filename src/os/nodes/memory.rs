@@ -101,6 +101,18 @@ pub(super) fn for_each_zone_line(
     outcome.or_else(|errno| if text::is_absent(errno) { Ok(()) } else { Err(errno) })
 }
 
+/// How far the kernel may raise a node's watermarks as its memory fragments: by default, by one and
+/// a half times each zone's high one.
+pub(crate) fn greatest_boost(kernel: &dyn Kernel, node: NodeId) -> Result<usize, Errno> {
+    let mut pages = 0usize;
+    for_each_zone_line(kernel, node, &mut |line| {
+        if text::words(line).next() == Some(b"high") {
+            pages = pages.saturating_add(numbers(line).next().unwrap_or(0));
+        }
+    })?;
+    Ok(pages.saturating_add(pages / 2).saturating_mul(kernel.page_size()))
+}
+
 /// The part of a node's free memory that the kernel keeps from programs: each zone's low
 /// watermark, and what it sets aside for requests that can use no other zone.
 pub(crate) fn kernel_reserve(kernel: &dyn Kernel, node: NodeId) -> Result<usize, Errno> {

@@ -12,7 +12,7 @@ mod tests;
 use std::ffi::CStr;
 
 pub(crate) use cma::{cma, memory_outside_cma};
-pub(crate) use memory::{NodeMemory, kernel_reserve, memory};
+pub(crate) use memory::{NodeMemory, greatest_boost, kernel_reserve, memory};
 pub(crate) use order::{by_distance, in_fallback_order, nearest};
 
 use super::text::{self, StackBytes};
