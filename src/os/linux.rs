@@ -150,7 +150,12 @@ pub(crate) fn page_nodes_waiting(
     for (&page, node) in pages.iter().zip(nodes) {
         while *node == -libc::ENOENT && is_resident(page) {
             page_nodes_of(0, &[page], std::slice::from_mut(node))?;
-            if *node != -libc::ENOENT || !is_worth_waiting_for(page) {
+            if *node != -libc::ENOENT {
+                break;
+            }
+            if !is_worth_waiting_for(page) {
+                // It may have arrived just now.
+                page_nodes_of(0, &[page], std::slice::from_mut(node))?;
                 break;
             }
             process::nap(Duration::from_micros(200));
