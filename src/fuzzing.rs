@@ -126,6 +126,7 @@ pub fn kernel_files(input: &[u8]) {
         assert!(memory.available <= memory.limit);
     }
     nodes::kernel_reserve(kernel, 0.into()).unwrap();
+    nodes::further_boost(kernel, 0.into()).unwrap();
     check_topology(Topology::read(kernel));
 }
 

@@ -100,8 +100,8 @@ impl Source {
         let mut keep_free = bytes_of(self.settings.config.keep_free, kernel, node)?;
         // At its low watermark the kernel sends unbound pages to another node, so this one would never
         // look full if that had risen above our reserve.
-        if self.policy() == Some(Policy::FirstTouch) {
-            let boost = nodes::greatest_boost(kernel, node).map_err(system_failure)?;
+        if self.policy() == Some(Policy::FirstTouch) && self.settings.has_other_nodes {
+            let boost = nodes::further_boost(kernel, node).map_err(system_failure)?;
             keep_free = keep_free.saturating_add(boost);
         }
         let headroom = match &self.settings.target {

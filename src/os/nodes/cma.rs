@@ -1,7 +1,8 @@
 //! A node's contiguous memory area (CMA). The kernel counts its pages as free, but they can hold neither
 //! page tables nor pinned pages, so it kills a process that needs those when no other pages are left.
 
-use super::memory::{NodeMemory, for_each_zone_line, memory, numbers};
+use super::memory::{NodeMemory, memory};
+use super::zones::{for_each_zone_line, numbers};
 use crate::os::{Errno, Kernel, huge, text};
 use crate::types::{GIB, NodeId};
 

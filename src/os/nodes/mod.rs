@@ -8,12 +8,14 @@ mod memory;
 mod order;
 #[cfg(test)]
 mod tests;
+mod zones;
 
 use std::ffi::CStr;
 
 pub(crate) use cma::{cma, memory_outside_cma};
-pub(crate) use memory::{NodeMemory, greatest_boost, kernel_reserve, memory};
+pub(crate) use memory::{NodeMemory, memory};
 pub(crate) use order::{by_distance, in_fallback_order, nearest};
+pub(crate) use zones::{further_boost, kernel_reserve};
 
 use super::text::{self, StackBytes};
 use super::{CpuMask, Errno, Kernel, NodeMask};

@@ -104,3 +104,20 @@ fn with_large_pages_the_kernels_reserve_has_a_boost_of_the_watermarks() {
     assert_eq!([reserve(16, 127), reserve(16, 256)], [10, 10 + 32]);
     assert_eq!([reserve(64, 2047), reserve(64, 2048)], [10, 10 + 512]);
 }
+
+#[test]
+fn a_boost_of_the_watermarks_counts_once_whether_it_has_come_or_not() {
+    let kept = |page_kib: usize, boost_mib: usize| {
+        let [boost, low, high, managed] =
+            [boost_mib, 10 + boost_mib, 12 + boost_mib, 256].map(|mib| (mib << 10) / page_kib);
+        let kernel = FakeKernel::new(page_kib << 10);
+        let zone = format!(
+            "Node 0, zone DMA\n boost {boost}\n low {low}\n high {high}\n managed {managed}\n \
+             protection: (0, 0)\n high:  378\n"
+        );
+        kernel.set_file("/proc/zoneinfo", zone);
+        [kernel_reserve, further_boost].map(|read| read(kernel, NodeId::new(0)).unwrap() >> 20)
+    };
+    assert_eq!([kept(4, 0), kept(4, 2), kept(4, 18)], [[10, 18], [12, 16], [28, 0]]);
+    assert_eq!([kept(16, 0), kept(16, 32)], [[42, 0]; 2]);
+}

@@ -35,6 +35,24 @@ fn the_fallback_from_strict_still_refuses_a_full_node() {
 }
 
 #[test]
+fn first_touch_leaves_room_for_a_boost_only_where_pages_could_go_elsewhere() {
+    let has_room = |nodes: &[u32], is_denied: bool| {
+        let rig = Rig::new(machine(4 * KIB, nodes), config());
+        if is_denied {
+            rig.kernel.refuse(Errno::EPERM, is_mbind);
+        }
+        // A high watermark of 40 MiB may be boosted by 60.
+        let zone = "Node 0, zone Normal\n high 10240\n managed 262144\n protection: (0, 0)\n";
+        rig.kernel.set_file("/proc/zoneinfo", zone);
+        rig.kernel.set_node_memory(0, GIB, 70 * MIB, 0);
+        Stamped::new(rig.pool(0), MIB).is_ok()
+    };
+    assert!(!has_room(&[0, 1], true));
+    assert!(has_room(&[0, 1], false));
+    assert!(has_room(&[0], true));
+}
+
+#[test]
 fn a_sandbox_that_closes_midway_is_reported_too() {
     let mut rig = two_nodes(config());
     rig.add_audited_visitor();
