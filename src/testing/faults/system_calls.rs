@@ -44,24 +44,41 @@ enum Failure {
     Outage,
 }
 
+#[derive(Clone, Copy)]
+struct Failed {
+    call: Call,
+    /// Whether the run had mapped a chunk for records by then. All tests share those, so any run may.
+    is_renumbered: bool,
+}
+
 /// Returns where the first call to fail will be recorded.
-fn fail_at(kernel: &FakeKernel, nth: usize, failure: Failure) -> Arc<OnceLock<Call>> {
-    let (first, mut calls) = (Arc::new(OnceLock::new()), 0);
+fn fail_at(kernel: &FakeKernel, nth: usize, failure: Failure) -> Arc<OnceLock<Failed>> {
+    let (first, mut calls, mut is_renumbered) = (Arc::new(OnceLock::new()), 0, false);
     let record = Arc::clone(&first);
     kernel.set_fault(move |call| {
         calls += 1;
+        is_renumbered |= call == Call::Map(Access::ReadWrite);
         // Nothing could make up for an `munmap` that never works.
         let goes_on = failure == Failure::Outage && calls > nth && call != Call::Unmap;
         (calls == nth || goes_on).then(|| {
-            record.get_or_init(|| call);
+            record.get_or_init(|| Failed { call, is_renumbered });
             if failure == Failure::Shortage { Errno::ENOMEM } else { Errno::EBUSY }
         })
     });
     first
 }
 
+/// Has `run` fail each of its calls in turn, and returns them. A renumbered run would skip a call.
+fn sweep(run: impl Fn(usize) -> Option<Failed>) -> Vec<Call> {
+    let in_order = |nth| {
+        let mut runs = (0..100).map(|_| run(nth));
+        runs.find(|it| it.is_none_or(|it| !it.is_renumbered)).expect("every run maps records")
+    };
+    (1..).map_while(in_order).map(|failed| failed.call).collect()
+}
+
 /// Returns the call that failed, or `None` if the workload has fewer than `nth`.
-fn survive(policy: Policy, visited: bool, nth: usize, failure: Failure) -> Option<Call> {
+fn survive(policy: Policy, visited: bool, nth: usize, failure: Failure) -> Option<Failed> {
     let kernel = machine(4 * KIB, &[0, 1]);
     // Regions that visitors have seen never merge, and so need more room.
     let limit = if visited { 4 * MIB } else { 2 * MIB };
@@ -72,7 +89,7 @@ fn survive(policy: Policy, visited: bool, nth: usize, failure: Failure) -> Optio
     let failed = fail_at(kernel, nth, failure);
     let (mut workload, mut refusals) = (Workload::default(), 0);
     let made = rig.state.pool(1);
-    let lost_probe = failed.get() == Some(&Call::Unmap);
+    let lost_probe = failed.get().is_some_and(|it| it.call == Call::Unmap);
     if let Ok(pool) = made {
         for step in STEPS {
             refusals += u64::from(workload.apply(pool, step).is_err());
@@ -101,7 +118,7 @@ fn survive_each_call(policy: Policy, expected: &[Call]) {
                 println!("call {nth} fails: {failure:?}, visited: {visited}");
                 survive(policy, visited, nth, failure)
             };
-            let failed: Vec<Call> = (1..).map_while(run).collect();
+            let failed = sweep(run);
             let always = [Call::Map(Access::None), Call::Unmap, Call::MakeWritable, DISCARD];
             for call in always.iter().chain(expected) {
                 assert!(failed.contains(call), "the workload never made the call {call:?}");
@@ -126,7 +143,7 @@ impl Visitor for Registered {
 }
 
 /// As `survive`, for a sub-pool.
-fn survive_in_sub_pool(page_size: usize, nth: usize, failure: Failure) -> Option<Call> {
+fn survive_in_sub_pool(page_size: usize, nth: usize, failure: Failure) -> Option<Failed> {
     let rig = Rig::new(machine(page_size, &[0]), config().limit(4 * MIB));
     let (host, registered) = (rig.pool(0), Arc::new(Registered::default()));
     let visitor = Arc::clone(&registered);
@@ -159,8 +176,7 @@ fn survive_in_sub_pool(page_size: usize, nth: usize, failure: Failure) -> Option
 #[test]
 fn a_sub_pool_survives_each_failed_call() {
     for (page_size, failure) in [(4 * KIB, Failure::Outage), (64 * KIB, Failure::Shortage)] {
-        let failed: Vec<_> =
-            (1..).map_while(|nth| survive_in_sub_pool(page_size, nth, failure)).collect();
+        let failed = sweep(|nth| survive_in_sub_pool(page_size, nth, failure));
         assert!(failed.contains(&POPULATE) && failed.contains(&DISCARD), "{failed:?}");
     }
 }
