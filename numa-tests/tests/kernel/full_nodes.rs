@@ -158,7 +158,7 @@ fn small_blocks_fill_a_node_without_a_kill() {
     let state = impatient_state();
     let (blocks, error) = until_refused(state.pool(1).unwrap(), 1000, 400 * MIB);
     assert_eq!(error.cause(), Cause::NodeFull, "{error}");
-    assert!(error.live_bytes() >= 160 * MIB, "{error}");
+    assert!(error.live_bytes() >= 160 * MIB - nodes::watermark_boost(), "{error}");
     census(&blocks).assert_all_on(1);
 }
 

@@ -87,7 +87,7 @@ fn after_mlockall_a_full_node_is_refused() {
     let state = impatient_state();
     let (blocks, error) = until_refused(state.pool(1).unwrap(), 8 * MIB, 400 * MIB);
     assert_eq!(error.cause(), Cause::NodeFull, "{error}");
-    assert!(blocks.len() * 8 >= 160, "{error}");
+    assert!(blocks.len() * 8 * MIB >= 160 * MIB - nodes::watermark_boost(), "{error}");
     census(&blocks).assert_all_on(1);
 }
 

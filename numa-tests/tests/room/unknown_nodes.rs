@@ -68,7 +68,11 @@ fn without_sysfs_a_full_node_is_still_refused() {
         }
     };
     assert_eq!(error.cause(), Cause::NodeFull);
-    assert!(buffers.len() * 8 > 160, "{} buffers", buffers.len());
+    assert!(
+        buffers.len() * 8 * MIB > 160 * MIB - nodes::watermark_boost(),
+        "{} buffers",
+        buffers.len()
+    );
 }
 
 fn without_sysfs_check_fails_and_topology_says_why() {

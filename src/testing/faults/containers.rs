@@ -1,7 +1,7 @@
 //! Sandboxes and kernels in which `mbind` is denied or missing.
 
 use super::*;
-use crate::os::Existing;
+use crate::os::{Existing, Kernel};
 use crate::types::ErrorKind;
 
 fn is_mbind(call: Call) -> bool {
@@ -42,7 +42,9 @@ fn first_touch_leaves_room_for_a_boost_only_where_pages_could_go_elsewhere() {
             rig.kernel.refuse(Errno::EPERM, is_mbind);
         }
         // A high watermark of 40 MiB may be boosted by 60.
-        let zone = "Node 0, zone Normal\n high 10240\n managed 262144\n protection: (0, 0)\n";
+        let [high, managed] = [40 * MIB, 120 * MIB].map(|bytes| bytes / rig.kernel.page_size());
+        let zone =
+            format!("Node 0, zone Normal\n high {high}\n managed {managed}\n protection: (0, 0)\n");
         rig.kernel.set_file("/proc/zoneinfo", zone);
         rig.kernel.set_node_memory(0, GIB, 70 * MIB, 0);
         Stamped::new(rig.pool(0), MIB).is_ok()
