@@ -43,10 +43,6 @@ fn lifecycle(case: &str) {
     if case.contains("forks") {
         command.env("PLUGIN_FORK_HANDLERS", "1");
     }
-    if case.contains("ten_thousand") {
-        // One huge page is as large as the growth that this looks for.
-        command.env("NUMAPOOL_HUGE_PAGES", "off");
-    }
     succeed(command.arg(case).env("PLUGIN", plugin));
 }
 

@@ -1,8 +1,10 @@
 /* The awkward moments of a process's life. */
 #include "check.h"
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -130,12 +132,16 @@ static void *live_briefly(void *unused) {
 }
 
 static void ten_thousand_threads_leave_nothing_behind(void) {
+    /* One huge page, in any mapping, is as large as the growth that this looks for. */
+    CHECK(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0);
+    glob_t nodes;
+    CHECK(glob("/sys/devices/system/node/node[0-9]*", GLOB_NOCHECK, NULL, &nodes) == 0);
     for (int round = 0; round < 250; round++) in_threads(4, live_briefly, NULL);
     malloc_trim(0);
     size_t resident = own_status("VmRSS:"), live = mallinfo2().uordblks;
     for (int round = 0; round < 2500; round++) in_threads(4, live_briefly, NULL);
-    /* What is kept for reuse goes by the page. */
-    CHECK(own_status("VmRSS:") < resident + 512 * (size_t)getpagesize());
+    /* What each node's pool keeps for reuse goes by the page. */
+    CHECK(own_status("VmRSS:") < resident + nodes.gl_pathc * 512 * (size_t)getpagesize());
     malloc_trim(0);
     /* A leak of 200 bytes a thread would pass the bound. */
     CHECK(own_status("VmRSS:") < resident + 2 * MIB);
