@@ -10,6 +10,7 @@ const MACHINE_NAME: &str = "/guest/machine";
 /// A file, so that the runner can undo the settings of a test that was killed.
 const OLD_SETTINGS: &str = "/guest/old-settings";
 const CGROUPS: &str = "/sys/fs/cgroup";
+const BALANCING: &str = "/proc/sys/kernel/numa_balancing";
 
 pub(crate) fn is_guest() -> bool {
     Path::new(MACHINE_NAME).exists()
@@ -45,7 +46,13 @@ pub fn set_huge_pages(on: bool) {
 
 /// Turns automatic NUMA balancing on or off. Every test starts with it off.
 pub fn set_balancing(on: bool) {
-    set("/proc/sys/kernel/numa_balancing", if on { "1" } else { "0" });
+    set(BALANCING, if on { "1" } else { "0" });
+}
+
+/// Once for all tests, because each switch patches the kernel's code, and now and then QEMU runs a stale
+/// copy of that and crashes the guest.
+pub(crate) fn stop_balancing() {
+    write(Path::new(BALANCING), "0");
 }
 
 /// Sets aside `count` hugetlb pages of 2 MiB on `node`.

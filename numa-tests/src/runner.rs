@@ -25,6 +25,10 @@ pub(crate) fn run_body(test: &Test) {
 
 pub(crate) fn run_all<'a>(machine: Machine, tests: impl Iterator<Item = &'a Test>) {
     assert!(machine.is_here(), "this machine does not have the shape {}", machine.name());
+    if guest::is_guest() {
+        // It starts after a second on the CPU, so what it moved would depend on the host's speed.
+        guest::stop_balancing();
+    }
     for test in tests {
         let started = Instant::now();
         let outcome = if guest::is_guest() { run_and_restore(test) } else { run(test) };
@@ -43,8 +47,6 @@ struct Outcome {
 
 fn run_and_restore(test: &Test) -> Outcome {
     guest::drain_per_cpu_pages();
-    // It starts after a second on the CPU, so what it moved would depend on the host's speed.
-    guest::set_balancing(false);
     let kills_before = guest::oom_kills();
     let mut outcome = run(test);
     guest::restore();
