@@ -28,9 +28,9 @@ pub(crate) fn nanos() -> u64 {
     seconds * 1_000_000_000 + nanos
 }
 
-/// Nanoseconds since 1970, right to a scheduler tick.
+/// Nanoseconds since 1970. The coarse clock can be behind the times of a file that was just written.
 pub(crate) fn calendar_nanos() -> u64 {
-    let (seconds, nanos) = c_runtime::read_clock(libc::CLOCK_REALTIME_COARSE);
+    let (seconds, nanos) = c_runtime::read_clock(libc::CLOCK_REALTIME);
     seconds.saturating_mul(1_000_000_000).saturating_add(nanos)
 }
 
